@@ -1,0 +1,116 @@
+"""Which source values a cast cannot hold. Integer comparisons only, on NumPy or CuPy arrays."""
+
+import functools
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilecast_kernels.casts.policy import Cast
+from tilecast_kernels.dtypes import DType
+
+_HOST_CHUNK = 1 << 16  # Stays in cache.
+_DEVICE_CHUNK = 1 << 26  # Repays the launches.
+
+
+class _Limits(NamedTuple):
+    """The largest magnitude that fits, for each sign: a value, or for a float source a code."""
+
+    positive: int
+    negative: int
+
+
+def _float_value(dtype: DType, code: int) -> Fraction:
+    form = dtype.floating
+    if dtype.kind == "scale":
+        return Fraction(2) ** (code - form.bias)
+    exponent, mantissa = divmod(code, 1 << form.mantissa_bits)
+    if exponent:
+        mantissa += 1 << form.mantissa_bits
+    return mantissa * Fraction(2) ** (max(exponent, 1) - form.bias - form.mantissa_bits)
+
+
+def _fits(value: Fraction, cast: Cast) -> bool:
+    dst = cast.dst
+    if dst.format is None:
+        low, high = dst.integer_range
+        return low <= (round(value) if cast.nearest else int(value)) <= high
+    largest = _float_value(dst, dst.format.largest)
+    if dst.kind == "scale":
+        return 0 <= value <= largest
+    halfway = (largest + _float_value(dst, dst.format.largest + 1)) / 2
+    return abs(value) < halfway or (abs(value) == halfway and dst.format.largest % 2 == 0)
+
+
+def _largest_fitting(cast: Cast, sign: int, top: int) -> int:
+    low = 0
+    while low < top:
+        middle = (low + top + 1) // 2
+        value = _float_value(cast.src, middle) if cast.src.format else Fraction(middle)
+        low, top = (middle, top) if _fits(sign * value, cast) else (low, middle - 1)
+    return low
+
+
+@functools.cache
+def _limits(cast: Cast) -> _Limits:
+    form = cast.src.format
+    low, high = (-form.largest, form.largest) if form else cast.src.integer_range
+    return _Limits(_largest_fitting(cast, 1, high), _largest_fitting(cast, -1, -low))
+
+
+def _misfits(bits: Any, cast: Cast) -> Any:
+    src, limits = cast.src, _limits(cast)
+    if src.bits == 4:
+        bits = bits & 0xF
+    if src.kind == "uint":
+        return bits > limits.positive
+    if src.kind == "int":
+        return (bits > limits.positive) & (bits <= (1 << src.bits) - 1 - limits.negative)
+    form, target = src.floating, cast.dst.format
+    if src.kind == "scale":
+        magnitude, misfits = bits, bits > limits.positive
+    else:
+        magnitude = bits & src.sign_bit - 1
+        misfits = (bits > limits.positive) & (bits < src.sign_bit)
+        misfits |= bits > src.sign_bit + limits.negative
+    if form.nan == src.sign_bit:
+        is_nan = bits == form.nan
+    else:
+        is_nan = magnitude > (form.infinity or form.largest)
+    misfits = misfits & ~is_nan if target and target.nan else misfits | is_nan
+    if form.infinity and target and target.infinity:
+        misfits &= magnitude != form.infinity
+    return misfits
+
+
+def _surely_fits(bits: Any, cast: Cast) -> bool:
+    """Two reductions settle the usual case of a wide float source."""
+    src, limits = cast.src, _limits(cast)
+    return (
+        src.kind == "float"
+        and src.bits >= 16
+        and int(bits.view(f"i{src.itemsize}").max()) <= limits.positive
+        and int(bits.max()) <= src.sign_bit + limits.negative
+    )
+
+
+def find_misfits(bits: Any, cast: Cast, halves: int = 1) -> tuple[int, int | None]:
+    """Among flat `cast.src.raw` bits, how many values the cast cannot hold, and the first's place.
+
+    A complex value is two `halves`.
+    """
+    chunk = _HOST_CHUNK if isinstance(bits, np.ndarray) else _DEVICE_CHUNK
+    count, first = 0, None
+    if cast.is_move or "bool" in (cast.src.kind, cast.dst.kind):
+        return count, first
+    for start in range(0, bits.size, chunk):
+        part = bits[start : start + chunk]
+        if _surely_fits(part, cast):
+            continue
+        misfits = _misfits(part, cast)
+        if halves == 2:
+            misfits = misfits[::2] | misfits[1::2]
+        if misfits.any():
+            count += int(misfits.sum())
+            first = start // halves + int(misfits.argmax()) if first is None else first
+    return count, first

@@ -1,0 +1,93 @@
+"""What the bits of each element type mean."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+
+
+@dataclass(frozen=True)
+class FloatFormat:
+    """A binary float. Codes are bit patterns; `largest` and `infinity` are without the sign."""
+
+    mantissa_bits: int
+    bias: int
+    largest: int
+    infinity: int | None
+    nan: int | None  # The one pattern that a cast NaN becomes.
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    kind: Literal["bool", "int", "uint", "float", "scale", "complex"]  # scale: a bare exponent
+    bits: int
+    format: FloatFormat | None = None
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes in an array, where a 4-bit value takes a whole byte."""
+        return max(1, self.bits // 8)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+
+    @property
+    def raw(self) -> np.dtype[Any]:
+        """The unsigned type that holds a real element's bits."""
+        return np.dtype(f"u{self.itemsize}")
+
+    @property
+    def integer_range(self) -> tuple[int, int]:
+        if self.kind == "int":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, 1 if self.kind == "bool" else (1 << self.bits) - 1
+
+    @property
+    def floating(self) -> FloatFormat:
+        if self.format is None:
+            raise TypeError(f"{self.name} is not a float")
+        return self.format
+
+    @property
+    def sign_bit(self) -> int:
+        return 1 << self.bits - 1
+
+    @property
+    def component(self) -> "DType":
+        """The type of each half of a complex value; any other type is its own."""
+        return DTYPES[f"float{self.bits // 2}"] if self.kind == "complex" else self
+
+
+def _ieee(name: str, bits: int, mantissa_bits: int) -> DType:
+    exponent_bits = bits - 1 - mantissa_bits
+    infinity = (1 << exponent_bits) - 1 << mantissa_bits
+    bias = (1 << exponent_bits - 1) - 1
+    quiet_nan = infinity | 1 << mantissa_bits - 1
+    return DType(
+        name, "float", bits, FloatFormat(mantissa_bits, bias, infinity - 1, infinity, quiet_nan)
+    )
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("bool", "bool", 8),
+        *(DType(f"int{bits}", "int", bits) for bits in (4, 8, 16, 32, 64)),
+        *(DType(f"uint{bits}", "uint", bits) for bits in (4, 8, 16, 32, 64)),
+        DType("float4_e2m1fn", "float", 4, FloatFormat(1, 1, 0x7, None, None)),
+        DType("float8_e4m3fn", "float", 8, FloatFormat(3, 7, 0x7E, None, 0x7F)),
+        DType("float8_e4m3fnuz", "float", 8, FloatFormat(3, 8, 0x7F, None, 0x80)),
+        _ieee("float8_e5m2", 8, 2),
+        DType("float8_e5m2fnuz", "float", 8, FloatFormat(2, 16, 0x7F, None, 0x80)),
+        DType("float8_e8m0fnu", "scale", 8, FloatFormat(0, 127, 0xFE, None, 0xFF)),
+        _ieee("float16", 16, 10),
+        _ieee("bfloat16", 16, 7),
+        _ieee("float32", 32, 23),
+        _ieee("float64", 64, 52),
+        DType("complex64", "complex", 64),
+        DType("complex128", "complex", 128),
+    )
+}

@@ -1,0 +1,1 @@
+"""Register-tile kernels in portable vector IR, compiled for the host CPU by llvmlite."""

@@ -1,0 +1,2 @@
+def unavailable_reason() -> str | None:
+    return "it is not built yet"
