@@ -1,0 +1,208 @@
+"""Callers' arrays at the border: NumPy, CuPy and torch, seen without a copy where possible."""
+
+import contextlib
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilecast._dtypes import parse_dtype
+from tilecast._errors import TilecastError, invalid_parameter, quote
+from tilecast._planner.placement import c_strides
+from tilecast._shapes import Shape, shape_mismatch, show_shape
+from tilecast_kernels.dtypes import DType
+
+
+class Arrays:
+    """NumPy arrays, and whatever NumPy reads as one. Subclasses adapt other libraries."""
+
+    on_gpu = False
+
+    def view(self, tensor: Any, parameter: str) -> Any:
+        """A NumPy or CuPy array over the same memory."""
+        if isinstance(tensor, np.ma.MaskedArray | bytes | str) or tensor is None:
+            raise _not_an_array(tensor, parameter)
+        try:
+            foreign = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")
+            return np.from_dlpack(tensor) if foreign else np.asarray(tensor)
+        except (ValueError, TypeError, RuntimeError, BufferError) as error:
+            raise _not_an_array(tensor, parameter) from error
+
+    def dtype_of(self, tensor: Any, view: Any) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = view.dtype
+        return dtype
+
+    def result_dtype(self, dtype: DType) -> Any:
+        return dtype.numpy
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        return np.empty(shape, dtype.numpy)
+
+    def accepts_out(self, out: Any) -> bool:
+        return isinstance(out, np.ndarray)
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        """Make the caller's device and stream current."""
+        return contextlib.nullcontext()
+
+    @property
+    def module(self) -> Any:
+        return sys.modules["cupy"] if self.on_gpu else np
+
+
+class _CupyArrays(Arrays):
+    on_gpu = True
+
+    def __init__(self, array: Any) -> None:
+        self._device = array.device
+
+    def view(self, tensor: Any, parameter: str) -> Any:
+        return tensor
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        return self.module.empty(shape, self.result_dtype(dtype))
+
+    def result_dtype(self, dtype: DType) -> Any:
+        # Of ml_dtypes' types CuPy has only bfloat16; the others travel as bytes.
+        return dtype.numpy if dtype.numpy.isbuiltin == 1 or dtype.itemsize > 1 else dtype.raw
+
+    def accepts_out(self, out: Any) -> bool:
+        return isinstance(out, self.module.ndarray) and out.device == self._device
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        device: contextlib.AbstractContextManager[object] = self.module.cuda.Device(self._device.id)
+        return device
+
+
+class _TorchTensors(Arrays):
+    def __init__(self, tensor: Any) -> None:
+        self._torch = sys.modules["torch"]
+        self._device = tensor.device
+        self.on_gpu = tensor.is_cuda
+
+    def view(self, tensor: Any, parameter: str) -> Any:
+        torch = self._torch
+        dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
+        if tensor.device.type not in ("cpu", "cuda") or not dense:
+            raise invalid_parameter(
+                parameter,
+                f"{parameter} is not a dense torch tensor on the CPU or a CUDA device.",
+                "Make it one, with .cpu(), .to_dense() or .int_repr().",
+            )
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+        if not tensor.is_complex():  # DLPack consumers know neither bfloat16 nor float8.
+            tensor = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        return self.module.from_dlpack(tensor)
+
+    def dtype_of(self, tensor: Any, view: Any) -> np.dtype[Any]:
+        return parse_dtype(tensor.dtype, "the tensor's dtype").numpy
+
+    def result_dtype(self, dtype: DType) -> Any:
+        # torch computes on no type with one 4-bit value to a byte.
+        return getattr(self._torch, "uint8" if dtype.bits == 4 else dtype.name, self._torch.uint8)
+
+    def empty(self, shape: Shape, dtype: DType) -> Any:
+        return self._torch.empty(shape, dtype=self.result_dtype(dtype), device=self._device)
+
+    def accepts_out(self, out: Any) -> bool:
+        return (
+            isinstance(out, self._torch.Tensor)
+            and out.device == self._device
+            and not (out.is_conj() or out.is_neg() or out.requires_grad)
+        )
+
+    def current(self) -> contextlib.AbstractContextManager[object]:
+        stack = contextlib.ExitStack()
+        if self.on_gpu:
+            cuda = _import_cupy().cuda
+            stack.enter_context(cuda.Device(self._device.index))
+            stream = self._torch.cuda.current_stream(self._device)
+            stack.enter_context(cuda.ExternalStream(stream.cuda_stream, self._device.index))
+        return stack
+
+
+def _import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise TilecastError(
+            "backend_unavailable",
+            "A tensor on a GPU needs CuPy, which is not installed.",
+            component="cuda",
+            hint="Install tilecast's cuda12 or cuda13 extra, or move the tensor to the CPU.",
+        ) from error
+    return cupy
+
+
+def _not_an_array(tensor: Any, parameter: str) -> TilecastError:
+    return invalid_parameter(
+        parameter,
+        f"{parameter} is a {quote(type(tensor).__name__)}, which is not a plain array.",
+        "Pass a NumPy, CuPy or torch array; for raw bytes, use numpy.frombuffer.",
+    )
+
+
+_NUMPY = Arrays()
+
+
+def arrays_like(tensor: Any) -> Arrays:
+    """A library that has not been imported cannot have made the tensor."""
+    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+        return _TorchTensors(tensor)
+    if (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
+        return _CupyArrays(tensor)
+    return _NUMPY
+
+
+class Source(NamedTuple):
+    """A contiguous buffer, and the strides of the stored extents in it unless they are C's."""
+
+    buffer: Any
+    strides: Shape | None
+
+
+def as_source(array: Any, stored: Shape, arrays: Arrays) -> Source:
+    """Only byte-swapped, reversed or misaligned data is copied; other strides join the plan."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="), order="K")
+    if not arrays.on_gpu and not array.flags.aligned:
+        array = array.copy()
+    if array.flags.c_contiguous:
+        return Source(array, None)
+    itemsize = array.itemsize
+    if any(stride < 0 or stride % itemsize for stride in array.strides):
+        return Source(array.copy(order="C"), None)
+    strides = tuple(stride // itemsize for stride in array.strides)
+    if array.shape != stored:
+        strides = tuple(stride * strides[0] for stride in c_strides(stored))
+    span = 1 + sum((extent - 1) * stride for extent, stride in zip(stored, strides, strict=True))
+    as_strided = arrays.module.lib.stride_tricks.as_strided
+    raw = array.view(f"u{itemsize}") if itemsize <= 8 else array
+    return Source(as_strided(raw, (span,), (itemsize,)), strides)
+
+
+def check_out(out: Any, source: Any, shape: Shape, dtype: DType, arrays: Arrays) -> Any:
+    """The view of `out` to write to."""
+    if not arrays.accepts_out(out):
+        raise _bad_out("a plain array of the input's library, on the input's device")
+    if tuple(out.shape) != shape:
+        raise shape_mismatch(
+            f"out has the shape {show_shape(tuple(out.shape))}, but the result has "
+            f"{show_shape(shape)}.",
+            shape,
+            tuple(out.shape),
+        )
+    if out.dtype != arrays.result_dtype(dtype):
+        raise _bad_out(f"of the result's dtype, {dtype.name}, not {out.dtype}")
+    view = arrays.view(out, "out")
+    if not view.flags.c_contiguous:
+        raise _bad_out("C-contiguous")
+    if not arrays.on_gpu and not view.flags.writeable:
+        raise _bad_out("writable")
+    if arrays.module.may_share_memory(view, source):
+        raise _bad_out("clear of the input's memory")
+    return view
+
+
+def _bad_out(requirement: str) -> TilecastError:
+    return invalid_parameter("out", f"out must be {requirement}.")

@@ -1,0 +1,68 @@
+"""The named formats. A new one is a row here; model.py explains the patterns."""
+
+from typing import NamedTuple
+
+from tilecast._layouts.model import Layout
+
+
+class Entry(NamedTuple):
+    vendor: str
+    layout: Layout
+    aliases: tuple[str, ...] = ()
+
+
+def _channel_blocks(size: int | str) -> str:
+    return f"n c/{size} h w c%{size}"
+
+
+def _fractal_nz(size: int | str) -> str:
+    return f"... b/{size} a/16 a%16 b%{size}"
+
+
+_FRACTAL_Z = "(c/C0 h w) n/16 n%16 c%C0"
+
+CATALOGUE = (
+    Entry("any", Layout("ND", "...")),
+    Entry("Ascend", Layout("NC1HWC0", _channel_blocks("C0")), ("5HD",)),
+    Entry("Ascend", Layout("NC1HWC0_C04", _channel_blocks(4))),
+    Entry("Ascend", Layout("NDC1HWC0", "n d c/C0 h w c%C0"), ("6HD",)),
+    Entry("Ascend", Layout("FRACTAL_Z", _FRACTAL_Z, fold="groups")),
+    Entry("Ascend", Layout("FRACTAL_Z_C04", _FRACTAL_Z, fold="c04")),
+    Entry("Ascend", Layout("FRACTAL_Z_3D", "(d c/C0 h w) n/16 n%16 c%C0")),
+    Entry("Ascend", Layout("FRACTAL_Z_3D_TRANSPOSE", "(d n/C0 h w) c/16 c%16 n%C0")),
+    Entry("Ascend", Layout("C1HWNCoC0", "c/C0 h w n c%C0 c%C0")),
+    Entry("Ascend", Layout("FRACTAL_NZ", _fractal_nz("C0")), ("NZ",)),
+    *(Entry("Ascend", Layout(f"FRACTAL_NZ_C0_{c0}", _fractal_nz(c0))) for c0 in (2, 4, 8, 16, 32)),
+    Entry("Ascend", Layout("FRACTAL_ZZ", "... a/C0 b/C0 a%C0 b%C0")),
+    *(Entry("TensorRT", Layout(f"CHW{size}", _channel_blocks(size))) for size in (2, 4, 16, 32)),
+    Entry("TensorRT", Layout("CDHW32", "n c/32 d h w c%32")),
+    Entry("TensorRT", Layout("HWC8", "n h w (c/8 c%8)")),
+    Entry("TensorRT", Layout("HWC16", "n h w (c/16 c%16)")),
+    Entry("TensorRT", Layout("DHWC8", "n d h w (c/8 c%8)")),
+    Entry("TensorRT", Layout("DLA_LINEAR", "n c h (w/C0 w%C0)", c0_default="row")),
+    Entry("cuDNN", Layout("NCHW_VECT_C", _channel_blocks("C0"), c0_default=None)),
+    Entry("MNN", Layout("NC4HW4", _channel_blocks(4))),
+    Entry("Rockchip", Layout("NC1HWC2", _channel_blocks("C0"), c0_default=None)),
+    Entry("OpenVINO", Layout("b_fs_yx_fsv16", _channel_blocks(16))),
+    Entry("OpenVINO", Layout("b_fs_yx_fsv32", _channel_blocks(32))),
+    Entry("NVIDIA", Layout("SCALE_128x4", "... a/128 b/4 a%32 a%128/32 b%4")),
+)
+
+# Every order of these axes is a name; the ones below are those that listings show.
+PLAIN_AXES = ("nchw", "ncdhw", "ncw", "chw")
+COMMON_ORDERS = (
+    "NCHW", "NHWC", "HWCN", "CHWN", "OIHW", "OHWI", "HWIO", "NCDHW", "NDHWC", "DHWCN", "DHWNC",
+    "NCW", "NWC", "CHW", "HWC",
+)  # fmt: skip
+
+NOT_IMPLEMENTED = (
+    # Ascend
+    "FRACTAL_ZN_LSTM", "FRACTAL_ZN_RNN", "ND_RNN_BIAS", "FRACTAL_Z_G", "FRACTAL_Z_WINO",
+    "FRACTAL_DECONV", "FRACTAL_DECONV_TRANSPOSE", "FRACTAL_DECONV_SP_STRIDE_TRANS",
+    "FRACTAL_DECONV_SP_STRIDE8_TRANS", "NC1C0HWPAD", "NHWC1C0", "FSR_NCHW", "C1HWNC0", "C1HWC0",
+    "NC1KHKWHWC0", "BN_WEIGHT", "FILTER_HWCK", "NYUV", "NYUV_A", "MD",
+    # TensorRT and OpenVINO
+    "DLA_HWC4", "fs_b_yx_fsv32", "bs_fs_yx_bsv16_fsv16", "os_is_yx_isv16_osv16",
+)  # fmt: skip
+
+LISTED_NAMES = (*COMMON_ORDERS, *(entry.layout.name for entry in CATALOGUE))

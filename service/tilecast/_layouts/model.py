@@ -1,0 +1,138 @@
+"""A layout, and the notation in which every format is written down.
+
+A pattern lists the stored axes from outermost to innermost. `c` is a whole axis, `c/16` its
+block count, `c%16` the place within a block, and `c%128/32` a digit between the two. `C0` stands
+for the block size option. Parentheses join digits that the vendor reports as one extent. A digit
+that appears twice lies on a diagonal. A leading `...` makes the layout positional: it stands for
+any number of batch axes, and the letters name the last ones.
+"""
+
+import functools
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tilecast._shapes import UNKNOWN, Shape, product
+
+NAMED_AXES = "gncdhw"
+GENERIC_AXES = "abcdefghijkl"
+MAX_BLOCK = 1 << 16
+
+_DIGIT = re.compile(r"([a-z])(?:%(\d+))?(?:/(\d+))?")
+_DIMENSION = re.compile(r"\([^)]*\)|\S+")
+
+
+class Digit(NamedTuple):
+    """`index % modulus // unit` on a logical axis; the top digit has no modulus."""
+
+    axis: int
+    unit: int = 1
+    modulus: int | None = None
+
+    def extent(self, logical: Shape) -> int:
+        if self.modulus is not None:
+            return self.modulus // self.unit
+        length = logical[self.axis]
+        return UNKNOWN if length == UNKNOWN else -(-length // self.unit)
+
+
+Dimensions = tuple[tuple[Digit, ...], ...]
+
+
+class Stage(NamedTuple):
+    """Digits bound to the shape that they lay out."""
+
+    shape: Shape
+    dimensions: Dimensions
+
+    @property
+    def stored_shape(self) -> Shape:
+        return tuple(product([d.extent(self.shape) for d in digits]) for digits in self.dimensions)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.stored_shape)
+
+
+def dense(shape: Shape) -> Stage:
+    return Stage(shape, tuple((Digit(axis),) for axis in range(len(shape))))
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    pattern: str
+    # Where C0 comes from when nothing states it: the Ascend rule, 64 bytes, or nowhere.
+    c0_default: Literal["ascend", "row", None] = "ascend"
+    # A rearrangement that strides cannot express, applied before the pattern; see stages.py.
+    fold: Literal["groups", "c04", None] = None
+    c0: int | None = None
+    groups: int | None = None
+
+    @property
+    def text(self) -> str:
+        """The name with every resolved option, which parses back to this layout."""
+        options = (("c0", self.c0), ("groups", self.groups))
+        return self.name + "".join(f":{key}={value}" for key, value in options if value)
+
+    @property
+    def positional(self) -> bool:
+        return self.pattern.startswith("...")
+
+    @functools.cached_property
+    def axes(self) -> str:
+        """The letters of the logical axes, in order; a positional layout's batch has none."""
+        letters = set(re.findall("[a-z]", self.pattern))
+        alphabet = GENERIC_AXES if "a" in letters else NAMED_AXES
+        return "".join(letter for letter in alphabet if letter in letters)
+
+    @property
+    def named(self) -> bool:
+        return not self.positional and "a" not in self.axes
+
+    @property
+    def blocked(self) -> bool:
+        return "%" in self.pattern
+
+    @property
+    def has_group_axis(self) -> bool:
+        return self.named and "g" in self.axes
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        c0 = ("c0",) if "C0" in self.pattern else ()
+        return (*c0, "groups") if self.fold == "groups" or self.has_group_axis else c0
+
+    def axis_names(self, rank: int) -> list[str]:
+        if self.positional:
+            last = ["rows", "columns"][2 - min(rank, len(self.axes)) :]
+            return [f"axis {axis}" for axis in range(rank - len(last))] + last
+        return list(self.axes.upper() if self.named else self.axes)
+
+    def dimensions(self, rank: int) -> Dimensions:
+        return parse_pattern(self.pattern.replace("C0", str(self.c0)), self.axes, rank)
+
+    @property
+    def stored_order(self) -> tuple[int, ...]:
+        """The logical axis at each stored position, for a plain layout with lettered axes."""
+        return tuple(self.axes.index(letter) for letter in self.pattern.split())
+
+    def logical_rank(self, stored_rank: int) -> int:
+        """The rank behind a stored shape; below `len(axes)` where there is none."""
+        if not self.positional:
+            return len(self.axes)
+        return stored_rank - len(_DIMENSION.findall(self.pattern)) + 1 + len(self.axes)
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_pattern(pattern: str, axes: str, rank: int) -> Dimensions:
+    batch = rank - len(axes)
+    lettered = tuple(
+        tuple(
+            Digit(batch + axes.index(letter), int(unit or 1), int(modulus) if modulus else None)
+            for letter, modulus, unit in _DIGIT.findall(dimension)
+        )
+        for dimension in _DIMENSION.findall(pattern.removeprefix("..."))
+    )
+    return tuple((Digit(axis),) for axis in range(batch)) + lettered
