@@ -1,0 +1,5 @@
+from tilecast._cli.main import main
+
+# A spawned worker process imports this module again.
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The `tilecast` command: one module for each subcommand."""

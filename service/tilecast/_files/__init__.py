@@ -1,0 +1,1 @@
+"""Tensors as bytes: the readers and writers that the service, the client and the command share."""

@@ -1,0 +1,66 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilecast
+from tilecast._files import raw
+from tilecast_kernels.dtypes import DTYPES
+
+
+def source(dtype, shape, src_format=None):
+    return tilecast.plan(src_format, src_dtype=dtype, logical_shape=shape).src
+
+
+def test_bytes_are_read_in_place():
+    data = bytearray.fromhex("003c00400042004400450046")
+    array = raw.read(data, source("float16", (2, 3)))
+    assert array.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert np.shares_memory(array, np.frombuffer(data, np.uint8))
+
+
+def test_four_bit_values_go_two_to_a_byte_low_nibble_first():
+    values = np.array([2, 4, -2, -4, 2], ml_dtypes.int4)
+    assert raw.to_bytes(values, DTYPES["int4"]).tobytes().hex() == "42ce02"
+    assert raw.read(bytes.fromhex("42cef2"), source("int4", (5,))).tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7, 600_001])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_nibbles_round_trip_whatever_the_high_bits_hold(count, in_place):
+    values = np.random.default_rng(count).integers(0, 256, count, np.uint8)
+    low = np.append(values & 15, np.zeros(count % 2, np.uint8))
+    packed = raw.to_bytes(values, DTYPES["uint4"], may_overwrite=in_place)
+    np.testing.assert_array_equal(packed, low[::2] + 16 * low[1::2])
+    room = np.resize(packed, 2 * packed.size)
+    unpacked = raw.unpack_nibbles(room[: packed.size] if in_place else packed, room)
+    np.testing.assert_array_equal(unpacked, low)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 0)])
+def test_scalars_and_empty_tensors(shape):
+    array = np.ones(shape, ml_dtypes.bfloat16)
+    data = raw.to_bytes(array, DTYPES["bfloat16"]).tobytes()
+    assert data == b"\x80\x3f" * array.size
+    assert raw.read(data, source("bfloat16", shape)).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("described", "expected", "actual", "words"),
+    [
+        (source("float32", (1, 9, 34)), 1224, 612, "2-byte dtype"),
+        (source("float32", (1, 9, 34)), 1224, 1280, "first 1224 bytes"),
+        (source("float16", (1, 3, 5, 5), "NCHW"), 150, 800, "(1,16,5,5)"),
+        (source("float16", (17, 33)), 1122, 3072, "(32,48)"),
+        (source("float16", (1, 3, 5, 5), "NC1HWC0"), 800, 150, "plain layout"),
+        (source("int4", (10,)), 5, 10, "one value to a byte"),
+        (source("float32", (7,)), 28, 27, "whole"),
+        (source("float32", (0,)), 0, 3, "whole"),
+    ],
+)
+def test_a_wrong_size_gives_both_sizes_and_what_would_fit(described, expected, actual, words):
+    with pytest.raises(tilecast.TilecastError) as caught:
+        raw.read(bytes(actual), described)
+    error = caught.value
+    assert (error.code, error.expected, error.actual) == ("size_mismatch", expected, actual)
+    assert str(expected) in error.detail and str(actual) in error.detail
+    assert words in error.hint
