@@ -2,19 +2,30 @@
 
 import importlib
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
-from tilecast._errors import TilecastError
+from tilecast._errors import TilecastError, invalid_parameter, quote
+from tilecast_kernels.cuda import faults
 from tilecast_kernels.nest import Runner, Step
 
 BACKENDS = ("cuda", "llvm", "numpy")
 BACKEND_CHOICES = ("auto", *BACKENDS)
 # Bytes read plus written from which a compile repays itself within a few hundred calls.
 LLVM_MIN_BYTES = 1 << 17
+# The same for host data's trip to a GPU and back. Reasoned in docs/gpu.md, not yet measured.
+GPU_MIN_BYTES = 1 << 26
+_GPU_MIN_BYTES_VARIABLE = "TILECAST_GPU_MIN_BYTES"
 _MODULES = {"cuda": "cuda.backend", "llvm": "llvm.backend", "numpy": "numpy_backend"}
+_GPU_FAULTS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "out_of_memory": ("too_large", "The GPU ran out of memory", {"limit": None}),
+    "compile_failed": ("backend_unavailable", "A CUDA kernel did not compile", {}),
+    "device_error": ("backend_unavailable", "The GPU reported an error", {}),
+}
 
 logger = logging.getLogger("tilecast")
+_gpu_min_bytes: int | None = None
 
 
 class Backend(Protocol):
@@ -34,6 +45,28 @@ def _backend(name: str) -> Backend:
 
 def unavailable_reason(name: str) -> str | None:
     return _backend(name).unavailable_reason()
+
+
+def gpu_failed() -> bool:
+    """Whether an error has taken the GPU out of use for the rest of this process."""
+    return faults.poisoned_by() is not None
+
+
+def set_gpu_min_bytes(nbytes: int) -> None:
+    """From how many bytes, read plus written, `auto` sends host data to a GPU."""
+    global _gpu_min_bytes
+    _gpu_min_bytes = nbytes
+
+
+def gpu_min_bytes() -> int:
+    global _gpu_min_bytes
+    if _gpu_min_bytes is None:
+        text = os.environ.get(_GPU_MIN_BYTES_VARIABLE, "").strip() or str(GPU_MIN_BYTES)
+        if not text.isdecimal():
+            detail = f"{_GPU_MIN_BYTES_VARIABLE} is {quote(text)}, which is not a number of bytes."
+            raise invalid_parameter(_GPU_MIN_BYTES_VARIABLE, detail)
+        _gpu_min_bytes = int(text)
+    return _gpu_min_bytes
 
 
 def require(name: str) -> None:
@@ -61,15 +94,44 @@ class Program:
 
     def run(self, src: Any, dst: Any, backend: str, on_gpu: bool) -> Outcome:
         name = choose(backend, self.traffic, on_gpu)
-        self.runner(name)(src, dst)
+        try:
+            self.runner(name)(src, dst)
+        except faults.GpuError as error:
+            if backend != "auto" or on_gpu:
+                raise _gpu_refusal(error, on_gpu) from error
+            name = _choose_cpu(self.traffic)
+            logger.warning("The GPU gave up (%s: %s); using %s.", error.fault, error, name)
+            self.runner(name)(src, dst)
+            return Outcome(name, error.fault)
         return Outcome(name)
+
+
+def _gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
+    code, summary, fields = _GPU_FAULTS[error.fault]
+    remedy = "Move the array to the CPU" if on_gpu else "Use backend=auto, which falls back"
+    hint = f"{remedy}, or run `tilecast doctor`."
+    return TilecastError(code, f"{summary}: {error}", component="cuda", hint=hint, **fields)
 
 
 def choose(backend: str, traffic: int, on_gpu: bool = False) -> str:
     """The backend that runs a transfer of `traffic` bytes, read plus written."""
+    if on_gpu:
+        if backend not in ("auto", "cuda"):
+            raise invalid_parameter(
+                "backend",
+                f"The array is on a GPU, and the {backend} backend runs on the CPU.",
+                "Use backend=auto or backend=cuda, or move the array to the CPU.",
+            )
+        backend = "cuda"
     if backend != "auto":
         require(backend)
         return backend
+    if traffic >= gpu_min_bytes() and unavailable_reason("cuda") is None:
+        return "cuda"
+    return _choose_cpu(traffic)
+
+
+def _choose_cpu(traffic: int) -> str:
     if traffic >= LLVM_MIN_BYTES and unavailable_reason("llvm") is None:
         return "llvm"
     return "numpy"

@@ -1,0 +1,1 @@
+"""CUDA kernels, run through CuPy."""

@@ -1,0 +1,98 @@
+"""The CUDA backend's front: whether it can run, and runners for host and device arrays."""
+
+import contextlib
+import ctypes
+import functools
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilecast_kernels.cuda import faults
+from tilecast_kernels.nest import Runner, Step
+
+_DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_INSTALL = "install tilecast's cuda13 extra, or cuda12 for a driver older than 580"
+
+
+def unavailable_reason() -> str | None:
+    if cause := faults.poisoned_by():
+        return f"the GPU failed ({cause}) and is out of use until the process restarts"
+    return _probe()
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL(_DRIVER_LIBRARY)
+    except OSError:
+        return False
+    return True
+
+
+@functools.cache
+def _probe() -> str | None:
+    # Importing CuPy takes over a second, which a machine with no driver need not pay.
+    if "cupy" not in sys.modules and not _has_driver():
+        return "no NVIDIA driver was found"
+    try:
+        import cupy
+
+        if not cupy.cuda.runtime.getDeviceCount():
+            return "no CUDA device was found"
+        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
+    except ImportError as error:
+        return f"CuPy cannot be imported ({_last_line(error)}); {_INSTALL}"
+    except OSError as error:
+        return f"CuPy cannot use a file ({error}); set CUPY_CACHE_DIR to a writable folder"
+    except Exception as error:  # A broken installation raises anything, and the CPU still works.
+        return f"CUDA does not start ({_last_line(error)})"
+    return None
+
+
+def _last_line(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip("= ")]
+    return lines[-1] if lines else type(error).__name__
+
+
+def details() -> dict[str, str]:
+    """What is installed, as far as it can be found."""
+    found = dict.fromkeys(("driver", "CuPy", "NVRTC", "device"), "not found")
+    if _has_driver():
+        version = ctypes.c_int()
+        ctypes.CDLL(_DRIVER_LIBRARY).cuDriverGetVersion(ctypes.byref(version))
+        found["driver"] = f"for CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+    for wheel in ("cupy", "cupy-cuda12x", "cupy-cuda13x"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found["CuPy"] = f"{wheel} {importlib.metadata.version(wheel)}"
+    with contextlib.suppress(Exception):  # `unavailable_reason` says what is wrong.
+        import cupy
+
+        found["NVRTC"] = ".".join(map(str, cupy.cuda.nvrtc.getVersion()))
+        device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        found["device"] = (
+            f"{device['name'].decode()}, compute capability {device['major']}.{device['minor']}, "
+            f"{device['totalGlobalMem'] / 2**30:.0f} GiB"
+        )
+    return found
+
+
+def prepare(steps: Sequence[Step]) -> Runner:
+    """The runner raises `GpuError` for whatever the GPU could not do."""
+    from tilecast_kernels.cuda import device, host
+
+    on_device, through_device = device.prepare(steps), host.prepare(steps)
+
+    def run(src: Any, dst: Any) -> None:
+        try:
+            if isinstance(src, np.ndarray):
+                through_device(src, dst)
+            else:
+                on_device(src.data.ptr, dst.data.ptr)
+        except Exception as error:
+            if (translated := faults.translate(error)) is error:
+                raise
+            raise translated from error
+
+    return run
