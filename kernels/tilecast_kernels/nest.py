@@ -144,11 +144,17 @@ def data_boxes(nest: Nest) -> Iterator[Box]:
 
 def _spans_below(nest: Nest, bound: int) -> Iterator[dict[int, tuple[int, int]]]:
     """Count up to `valid` digit by digit; each result maps a loop to its start and extent."""
-    digits = [(loop.unit, index) for index, loop in enumerate(nest.loops) if loop.bound == bound]
+    digits = [(index, loop) for index, loop in enumerate(nest.loops) if loop.bound == bound]
     fixed: dict[int, tuple[int, int]] = {}
     remaining = nest.bounds[bound].valid
-    for unit, index in sorted(digits, reverse=True):
-        whole, remaining = divmod(remaining, unit)
+    # How far the lower digits reach; in a part of a nest, that may be less than a whole unit.
+    below = sum((loop.extent - 1) * loop.unit for _, loop in digits)
+    for index, loop in sorted(digits, key=lambda digit: -digit[1].unit):
+        below -= (loop.extent - 1) * loop.unit
+        whole = min(loop.extent, max(0, -(-(remaining - below) // loop.unit)))
         if whole:
             yield {**fixed, index: (0, whole)}
+        if whole == loop.extent:
+            return
         fixed[index] = (whole, 1)
+        remaining -= whole * loop.unit

@@ -1,2 +1,60 @@
+"""The llvm backend's entry points. Importing this module does not load llvmlite."""
+
+import functools
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilecast_kernels import numpy_backend
+from tilecast_kernels.llvm.threads import thread_count
+from tilecast_kernels.nest import Runner, Step, chain
+
+_NOTABLE_FEATURES = ("avx2", "f16c", "avx512f", "avx512bw", "neon", "sve")
+
+
+@functools.cache
 def unavailable_reason() -> str | None:
-    return "it is not built yet"
+    if sys.maxsize < 2**32 or sys.byteorder != "little":
+        return "it needs a 64-bit little-endian CPU"
+    try:
+        from tilecast_kernels.llvm import jit
+
+        jit.llvm.check_jit_execution()
+    except ImportError:
+        return "llvmlite is not installed"
+    except OSError as error:
+        return f"llvmlite cannot run here ({error})"
+    # Without the instruction, float16 would call a runtime library that the JIT does not have.
+    if jit.host().triple.startswith("x86") and "f16c" not in _features():
+        return "the CPU has no F16C instructions"
+    return None
+
+
+def _features() -> list[str]:
+    from tilecast_kernels.llvm import jit
+
+    enabled = {flag[1:]: flag[:1] == "+" for flag in jit.host().features.split(",")}
+    return [name for name in _NOTABLE_FEATURES if enabled.get(name)]
+
+
+def details() -> dict[str, str]:
+    """What was found, for `tilecast doctor`."""
+    if unavailable_reason():
+        return {}
+    from tilecast_kernels.llvm import jit
+
+    return {
+        "LLVM": ".".join(map(str, jit.llvm.llvm_version_info)),
+        "CPU": jit.host().cpu,
+        "CPU features": " ".join(_features()),
+        "threads": str(thread_count()),
+    }
+
+
+def prepare(steps: Sequence[Step]) -> Runner:
+    from tilecast_kernels.llvm.runner import StepRunner
+
+    # A diagonal layout is nearly all zeros, and a fill with a strided copy is as fast as a kernel.
+    runners = [numpy_backend.prepare([s]) if s.nest.sparse else StepRunner(s) for s in steps]
+    return chain(steps, runners, lambda nbytes: np.empty(nbytes, np.uint8))

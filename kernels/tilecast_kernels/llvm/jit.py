@@ -1,0 +1,57 @@
+"""From IR text to machine code in this process."""
+
+import functools
+import os
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+
+class Compiled(NamedTuple):
+    """The code at `address` lives as long as `engine` does."""
+
+    address: int
+    engine: Any
+
+
+@functools.cache
+def host() -> Target:
+    """TILECAST_CPU_FEATURES, such as `-avx512f`, overrides what the CPU reports."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    try:
+        detected = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM has no feature probe on some systems; the CPU's name then serves.
+        detected = ""
+    features = ",".join(filter(None, (detected, os.environ.get("TILECAST_CPU_FEATURES"))))
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def build(source: str, target: Target) -> tuple[Any, Any]:
+    """A module that is ready for code generation, and the machine to generate it for."""
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, jit=True
+    )
+    # A context of its own, since a shared one keeps every constant for good.
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    module.verify()
+    # Tiles are written as they should run: the optimiser would only undo their shuffle networks.
+    if "alwaysinline" in source:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+    return module, machine
+
+
+def compile_kernel(source: str) -> Compiled:
+    """Compile a module whose entry point is `@kernel`."""
+    engine = llvm.create_mcjit_compiler(*build(source, host()))
+    engine.finalize_object()
+    return Compiled(engine.get_function_address("kernel"), engine)
