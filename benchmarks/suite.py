@@ -22,7 +22,7 @@ class Case(NamedTuple):
         return Case(self.dst_format, self.src_format, self.dst_dtype, self.src_dtype, self.shape)
 
     def plan(self) -> tilecast.Plan:
-        plain = {4: "NCHW", 5: "NCDHW"}.get(len(self.shape), "ND")
+        plain = {2: "ab", 4: "NCHW"}[len(self.shape)]
         stored = tilecast.plan(
             plain, self.src_format, src_dtype=self.src_dtype, src_shape=self.shape
         ).dst.shape
