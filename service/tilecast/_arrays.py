@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._dispatch import require
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._planner.placement import c_strides
@@ -57,6 +58,13 @@ class _CupyArrays(Arrays):
         self._device = array.device
 
     def view(self, tensor: Any, parameter: str) -> Any:
+        # A kernel that touched such an array would take the whole CUDA context down.
+        if tensor.data.ptr % tensor.dtype.alignment:
+            raise invalid_parameter(
+                parameter,
+                f"{parameter} starts at an address that is not a multiple of its element's size.",
+                "Copy the bytes to an array of their own before viewing them as this dtype.",
+            )
         return tensor
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
@@ -114,24 +122,21 @@ class _TorchTensors(Arrays):
     def current(self) -> contextlib.AbstractContextManager[object]:
         stack = contextlib.ExitStack()
         if self.on_gpu:
-            cuda = _import_cupy().cuda
+            require("cuda")  # Which also imports CuPy.
+            cuda = self.module.cuda
+            stream = _ForeignStream(self._torch.cuda.current_stream(self._device).cuda_stream)
             stack.enter_context(cuda.Device(self._device.index))
-            stream = self._torch.cuda.current_stream(self._device)
-            stack.enter_context(cuda.ExternalStream(stream.cuda_stream, self._device.index))
+            stack.enter_context(cuda.Stream.from_external(stream))
         return stack
 
 
-def _import_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise TilecastError(
-            "backend_unavailable",
-            "A tensor on a GPU needs CuPy, which is not installed.",
-            component="cuda",
-            hint="Install tilecast's cuda12 or cuda13 extra, or move the tensor to the CPU.",
-        ) from error
-    return cupy
+class _ForeignStream(NamedTuple):
+    """Speaks the CUDA stream protocol for versions of torch that do not."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
 
 
 def _not_an_array(tensor: Any, parameter: str) -> TilecastError:

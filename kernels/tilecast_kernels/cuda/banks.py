@@ -1,0 +1,74 @@
+"""Lay a tile out in shared memory so that gathering its target rows meets few bank conflicts."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast_kernels.cuda.launch import CHUNK, round_up
+from tilecast_kernels.cuda.tile_shape import Cut, Tiling
+
+WARP = 32
+_BANKS, _BANK_BYTES = 32, 4
+_STATIC_SHARED_BYTES = 48 << 10
+_SKEWS = (0, *range(13, 6, -1))
+_PADS = range(0, _BANKS * _BANK_BYTES, CHUNK)
+# A skew costs instructions, so it has to save this many passes per read.
+_SKEW_COST = 0.4
+
+
+class Layout(NamedTuple):
+    strides: dict[Cut, int]  # In bytes, and equal to the source's modulo 16.
+    skew: int
+    nbytes: int
+
+
+def choose_layout(
+    tiling: Tiling,
+    aligned: bool,
+    width: int,
+    sample: Callable[[dict[Cut, int]], NDArray[np.int64]],
+) -> Layout:
+    """`sample(strides)` gives the offsets, a warp to a row, of some reads of `width` bytes."""
+    best: tuple[float, Layout] | None = None
+    for pad in _PADS if tiling.src.across else _PADS[:1]:
+        strides, span = _strides(tiling, aligned, pad)
+        offsets = sample(strides)
+        for skew in _SKEWS:
+            nbytes = int(skewed(np.array(span), skew))
+            cost = _passes(skewed(offsets, skew), width) + _SKEW_COST * bool(skew)
+            if best is None or (cost < best[0] and nbytes <= _STATIC_SHARED_BYTES):
+                best = cost, Layout(strides, skew, nbytes)
+            if best[0] == 1:
+                return best[1]
+    assert best is not None
+    return best[1]
+
+
+def _strides(tiling: Tiling, aligned: bool, pad: int) -> tuple[dict[Cut, int], int]:
+    """Misaligned rows lie far enough apart that no two share a chunk."""
+    rows, itemsize = tiling.src, tiling.step.cast.src.itemsize
+    strides = {cut: cut.src_stride * itemsize for cut in rows.along}
+    slack = 0 if aligned else CHUNK - itemsize
+    span = rows.length * itemsize + slack
+    for cut, extra in zip(rows.across, itertools.chain([pad], itertools.repeat(0)), strict=False):
+        strides[cut] = span + (cut.src_stride * itemsize - span) % CHUNK + extra
+        span = cut.size * strides[cut]
+    return strides, round_up(span, CHUNK)
+
+
+def skewed(offsets: NDArray[np.int64], skew: int) -> NDArray[np.int64]:
+    return offsets + (offsets >> skew) * CHUNK if skew else offsets
+
+
+def _passes(offsets: NDArray[np.int64], width: int) -> float:
+    """The mean number of different words in the busiest bank. Wide reads go in part-warps."""
+    width = max(width, _BANK_BYTES)
+    slots = _BANKS * _BANK_BYTES // width
+    words = np.sort(offsets.reshape(-1, slots) // width, axis=1)
+    first = np.diff(words, axis=1, prepend=-1) != 0
+    banks = words % slots + slots * np.arange(len(words))[:, None]
+    load = np.bincount(banks[first], minlength=words.size).reshape(-1, slots)
+    return float(load.max(axis=1).mean())

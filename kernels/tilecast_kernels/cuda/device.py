@@ -1,0 +1,66 @@
+"""Run steps on device memory, on the current device and stream, without waiting for them."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from tilecast_kernels.cuda import faults
+from tilecast_kernels.cuda.families import plan_launch
+from tilecast_kernels.cuda.launch import ENTRY, OPTIONS, SECTOR, Kernel
+from tilecast_kernels.nest import Step
+
+# Takes the addresses of the source and the destination.
+DeviceRunner = Callable[[int, int], None]
+
+_CACHED_KERNELS = 256
+_compiling = threading.Lock()
+
+
+def prepare(steps: Sequence[Step]) -> DeviceRunner:
+    *earlier, last = map(_prepare_step, steps)
+    if not earlier:
+        return last
+
+    def run(src: int, dst: int) -> None:
+        # The pool hands a freed block only to later work on the same stream.
+        scratch = [cupy.cuda.alloc(step.dst_nbytes) for step in steps[:-1]]
+        for runner, between in zip(earlier, scratch, strict=True):
+            runner(src, between.ptr)
+            src = between.ptr
+        last(src, dst)
+
+    return run
+
+
+def _prepare_step(step: Step) -> DeviceRunner:
+    @functools.cache
+    def bind(src_phase: int, dst_phase: int, device: int) -> tuple[Any, ...]:
+        kernel, blocks, words = plan_launch(step, src_phase, dst_phase)
+        # CuPy passes an array of one structured element by value.
+        arguments = np.array(words, np.uint64).view([("words", np.uint64, (len(words),))])
+        return _compile(kernel, device), (blocks,), (kernel.threads,), arguments
+
+    def run(src: int, dst: int) -> None:
+        device = cupy.cuda.runtime.getDevice()
+        function, grid, block, arguments = bind(src % SECTOR, dst % SECTOR, device)
+        if step.nest.sparse:
+            stream = cupy.cuda.get_current_stream()
+            cupy.cuda.runtime.memsetAsync(dst, 0, step.dst_nbytes, stream.ptr)
+        function(grid, block, (np.uint64(src), np.uint64(dst), arguments))
+
+    return run
+
+
+@functools.lru_cache(maxsize=_CACHED_KERNELS)
+def _compile(kernel: Kernel, device: int) -> Any:
+    function = cupy.RawKernel(kernel.source, ENTRY, options=OPTIONS)
+    try:
+        with _compiling:  # Threads that want the same kernel then find it in CuPy's cache.
+            function.compile()
+    except Exception as error:  # Missing headers and an unwritable cache raise plain errors.
+        raise faults.translate(error, otherwise="compile_failed") from error
+    return function

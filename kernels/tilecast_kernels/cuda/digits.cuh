@@ -1,0 +1,66 @@
+// Index arithmetic inside a tile. Its shape is constant, so nothing here compiles to a division.
+
+// Where an element lies, relative to its tile: in bytes, and along each limit.
+template <u32 LIMITS> struct Place {
+  i64 global;
+  u32 shared, position[LIMITS];
+};
+
+// One loop of a tile. It steps once every PERIOD items; sums wrap, so a step may be negative.
+template <u32 EVERY, i32 SHARED, i32... WEIGHTS> struct Digit {
+  static constexpr u32 PERIOD = EVERY;
+  template <class P> static DEVICE void step(P& place, u32 count) {
+    u32 b = 0;
+    place.shared += count * u32(SHARED);
+    ((place.position[b++] += count * u32(WEIGHTS)), ...);
+  }
+};
+
+// Loops from the outermost in.
+template <u32 LIMITS, class... Ds> struct Digits {
+  static DEVICE Place<LIMITS> row(u32 rest, const i64* strides) {
+    Place<LIMITS> place = {};
+    ((Ds::step(place, rest / Ds::PERIOD),
+      place.global += i64(rest / Ds::PERIOD) * *strides++,
+      rest %= Ds::PERIOD), ...);
+    return place;
+  }
+  template <u32 ALIGN> static DEVICE Place<LIMITS> column(Place<LIMITS> place, u32 first, u32 k) {
+    u32 rest = first + k;
+    ((Ds::step(place, rest / Ds::PERIOD), rest %= Ds::PERIOD), ...);
+    return place;
+  }
+};
+
+// The same for loops whose periods divide each other, as a sum of (column / PERIOD) * step. With
+// k a constant and `first` a multiple of ALIGN, an element costs one carry per loop, or nothing.
+template <u32 LIMITS, class... Ds> struct Carries {
+  template <u32 ALIGN> static DEVICE Place<LIMITS> column(Place<LIMITS> place, u32 first, u32 k) {
+    (Ds::step(place, first / Ds::PERIOD), ...);
+    (Ds::step(place, carry<Ds::PERIOD, ALIGN>(first, k)), ...);
+    (Ds::step(place, k / Ds::PERIOD), ...);
+    return place;
+  }
+  template <u32 PERIOD, u32 ALIGN> static DEVICE u32 carry(u32 first, u32 k) {
+    constexpr u32 EVEN_PART = PERIOD & (0 - PERIOD);
+    return k % PERIOD >= least(ALIGN, EVEN_PART) && first % PERIOD >= PERIOD - k % PERIOD;
+  }
+};
+
+// How one limit ends a row: every PERIOD elements advance it by WEIGHT, and the last such step
+// still needs SPAN elements. With no WEIGHT it leaves a row whole or empty.
+template <u32 WEIGHT, u32 PERIOD, u32 SPAN> struct End {
+  template <u32 FULL> static DEVICE u32 length(i32 room) {
+    if constexpr (WEIGHT == 0) return room > 0 ? FULL : 0;
+    else return room > 0 ? least(u32(room - 1) / WEIGHT, FULL / PERIOD) * PERIOD + SPAN : 0;
+  }
+};
+
+template <u32 FULL, class... Es> struct Ends {
+  template <class P> static DEVICE u32 length(const P& row, const i32* room) {
+    u32 shortest = FULL, b = 0;
+    ((shortest = least(shortest, Es::template length<FULL>(room[b] - i32(row.position[b]))), ++b),
+     ...);
+    return shortest;
+  }
+};

@@ -1,0 +1,173 @@
+"""Convert host arrays on a GPU.
+
+A few lanes, each a thread with its own stream and pinned buffer, take one slab at a time through
+upload, kernel and download. So one slab's copies overlap another's, in both directions.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent import futures
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecast_kernels.cuda import device, faults, slabs
+from tilecast_kernels.nest import Runner, Step, chain
+
+# One core copies far more slowly than PCIe, so staging needs several.
+LANES = max(3, min(8, os.cpu_count() or 1))
+PINNED_BYTES = 16 << 20
+# A slab must outlast the Python that starts it.
+SMALLEST_SLAB_BYTES = 4 << 20
+_SLABS_PER_LANE = 3
+
+_threads = futures.ThreadPoolExecutor(LANES, thread_name_prefix="tilecast-cuda")
+_local = threading.local()
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(PINNED_BYTES), 0)
+        self._pinned = np.frombuffer(memory, np.uint8, PINNED_BYTES)
+
+    def upload(self, array: NDArray[Any], address: int) -> None:
+        """The copy is still under way on return."""
+        for count, piece in enumerate(_pieces(array, PINNED_BYTES)):
+            if count:
+                self.stream.synchronize()
+            staged = self._staging_for(piece)
+            if staged is not piece:
+                np.copyto(staged, piece)
+            self._copy(address, staged.ctypes.data, piece, cupy.cuda.runtime.memcpyHostToDevice)
+            address += piece.nbytes
+
+    def download(self, address: int, array: NDArray[Any]) -> None:
+        for piece in _pieces(array, PINNED_BYTES):
+            staged = self._staging_for(piece)
+            self._copy(staged.ctypes.data, address, piece, cupy.cuda.runtime.memcpyDeviceToHost)
+            self.stream.synchronize()
+            if staged is not piece:
+                np.copyto(piece, staged)
+            address += piece.nbytes
+
+    def _copy(self, to: int, source: int, piece: NDArray[Any], kind: int) -> None:
+        cupy.cuda.runtime.memcpyAsync(to, source, piece.nbytes, kind, self.stream.ptr)
+
+    def _staging_for(self, piece: NDArray[Any]) -> NDArray[Any]:
+        """Memory that the caller has pinned needs no staging."""
+        if piece.flags.c_contiguous and _is_pinned(piece):
+            return piece
+        return self._pinned[: piece.nbytes].view(piece.dtype).reshape(piece.shape)
+
+
+def _is_pinned(array: NDArray[Any]) -> bool:
+    runtime, start = cupy.cuda.runtime, array.ctypes.data
+    return all(
+        runtime.pointerGetAttributes(address).type == runtime.memoryTypeHost
+        for address in (start, start + array.nbytes - 1)
+    )
+
+
+def _pieces(array: NDArray[Any], nbytes: int) -> Iterator[NDArray[Any]]:
+    """Views of at most `nbytes`, in order."""
+    rows = nbytes // (array.nbytes // len(array))
+    if rows:
+        yield from (array[start : start + rows] for start in range(0, len(array), rows))
+    else:
+        for row in array:
+            yield from _pieces(row, nbytes)
+
+
+def _on_lanes(jobs: Iterable[Callable[[_Lane], None]]) -> None:
+    """Returns, or raises, only once no lane can touch the caller's arrays any more."""
+    device_id = cupy.cuda.runtime.getDevice()
+    pending: list[futures.Future[None]] = []
+    try:
+        pending.extend(_threads.submit(_on_this_lane, job, device_id) for job in jobs)
+        for future in pending:
+            future.result()
+    finally:
+        futures.wait([future for future in pending if not future.cancel()])
+
+
+def _on_this_lane(job: Callable[[_Lane], None], device_id: int) -> None:
+    cupy.cuda.runtime.setDevice(device_id)
+    lanes: dict[int, _Lane] = _local.__dict__.setdefault("lanes", {})
+    if device_id not in lanes:
+        lanes[device_id] = _Lane()
+    lane = lanes[device_id]
+    with lane.stream:
+        try:
+            job(lane)
+        finally:
+            lane.stream.synchronize()
+
+
+def prepare(steps: Sequence[Step]) -> Runner:
+    if len(steps) == 1:
+        return _in_slabs(steps[0])
+    whole = _whole(steps)
+    stepwise = chain(steps, [_in_slabs(step) for step in steps], lambda n: np.empty(n, np.uint8))
+
+    def run(src: Any, dst: Any) -> None:
+        try:
+            return whole(src, dst)
+        except Exception as error:
+            if getattr(faults.translate(error), "fault", None) != "out_of_memory":
+                raise
+        return stepwise(src, dst)
+
+    return run
+
+
+def _in_slabs(step: Step) -> Runner:
+    nest, cast = step
+
+    @functools.cache
+    def plan() -> list[tuple[slabs.Slab, device.DeviceRunner]]:
+        share = max(step.src_nbytes, step.dst_nbytes) // (_SLABS_PER_LANE * LANES)
+        parts = list(slabs.split(step, min(max(share, SMALLEST_SLAB_BYTES), PINNED_BYTES)))
+        runners = {part: device.prepare([part]) for part in {slab.step for slab in parts}}
+        return [(slab, runners[slab.step]) for slab in parts]
+
+    def run(src: Any, dst: Any) -> None:
+        source = np.ndarray(nest.src_size, cast.src.raw, src)
+        target = np.ndarray(nest.dst_size, cast.dst.raw, dst)
+
+        def convert(slab: slabs.Slab, runner: device.DeviceRunner, lane: _Lane) -> None:
+            before, after = map(cupy.cuda.alloc, (slab.step.src_nbytes, slab.step.dst_nbytes))
+            lane.upload(source.reshape(slab.src.shape)[slab.src.box], before.ptr)
+            runner(before.ptr, after.ptr)
+            lane.download(after.ptr, target.reshape(slab.dst.shape)[slab.dst.box])
+
+        _on_lanes(functools.partial(convert, *job) for job in plan())
+
+    return run
+
+
+def _whole(steps: Sequence[Step]) -> Runner:
+    """Several steps, with what lies between them kept on the device."""
+    runner = device.prepare(steps)
+
+    def run(src: Any, dst: Any) -> None:
+        source = np.ndarray(steps[0].src_nbytes, np.uint8, src)
+        target = np.ndarray(steps[-1].dst_nbytes, np.uint8, dst)
+        # Not from the pool, whose blocks belong to one stream.
+        before, after = cupy.cuda.Memory(source.size), cupy.cuda.Memory(target.size)
+
+        def upload(start: int, lane: _Lane) -> None:
+            lane.upload(source[start : start + PINNED_BYTES], before.ptr + start)
+
+        def download(start: int, lane: _Lane) -> None:
+            lane.download(after.ptr + start, target[start : start + PINNED_BYTES])
+
+        _on_lanes(functools.partial(upload, at) for at in range(0, source.size, PINNED_BYTES))
+        _on_lanes([lambda lane: runner(before.ptr, after.ptr)])
+        _on_lanes(functools.partial(download, at) for at in range(0, target.size, PINNED_BYTES))
+
+    return run

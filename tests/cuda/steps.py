@@ -1,0 +1,118 @@
+"""Steps to test the kernels on, and the check against the NumPy backend."""
+
+import math
+import random
+
+import numpy as np
+
+import tilecast
+from benchmarks.suite import CASES, OTHER_CASES
+from tests.cuda.shim import Program
+from tilecast_kernels import numpy_backend
+from tilecast_kernels.cuda.families import plan_launch
+from tilecast_kernels.cuda.launch import SECTOR
+
+SUITE = (*CASES, *(case.reversed() for case in CASES))
+WIDER = (*OTHER_CASES, *(case.reversed() for case in OTHER_CASES))
+
+
+def steps_of(plan):
+    return plan._program.steps
+
+
+def reduced(case, size):
+    """The case with about `size` elements. Extents keep their alignment and their rows' length."""
+    shape = list(case.shape)
+    for axis, least in ((0, 2 if case.shape[2:] > (5, 5) else 64), (1, 64), (2, 8)):
+        if axis < len(shape) and (excess := math.prod(shape) / size) > 1:
+            extent, period = shape[axis], 2 if least == 2 else 32
+            fewer = max(least, int(extent / excess))
+            shape[axis] = min(extent, fewer + (extent - fewer) % (8 if axis == 2 else period))
+    return case._replace(shape=tuple(shape))
+
+
+def reduced_step(case, size):
+    (step,) = steps_of(reduced(case, size).plan())
+    return step
+
+
+def noise(nbytes, seed=0):
+    return np.frombuffer(np.random.default_rng(seed).bytes(nbytes), np.uint8)
+
+
+def expected_bytes(steps, src):
+    dst = np.empty(steps[-1].dst_nbytes, np.uint8)
+    numpy_backend.prepare(steps)(src, dst)
+    return dst
+
+
+def blank_target(step):
+    return np.full(step.dst_nbytes, 0 if step.nest.sparse else 0xA5, np.uint8)
+
+
+def check_steps(jobs, sanitizer):
+    """Each job is a step, and the phases of its two pointers."""
+    launches = [plan_launch(step, *phases) for step, phases in jobs]
+    with Program([launch.kernel for launch in launches], sanitizer) as program:
+        for (step, phases), launch in zip(jobs, launches, strict=True):
+            src = noise(step.src_nbytes)
+            result = program.run(launch, src, blank_target(step), phases)
+            wrong = np.flatnonzero(result != expected_bytes([step], src))
+            assert not wrong.size, f"bytes {wrong} differ: {step.nest} {phases}\n{launch.kernel}"
+    return launches
+
+
+_DTYPES = (
+    *((name, name) for name in ("uint8", "uint8", "float16", "float16", "float32", "int64")),
+    ("complex64", "complex64"),
+    ("float32", "float16"),
+    ("uint8", "float32"),
+    ("float64", "int8"),
+    ("float8_e8m0fnu", "float32"),  # Its zero bits are not a zero, so they cannot serve as padding.
+)
+_NAMES = ("NCHW", "NHWC", "NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ", "C1HWNCoC0", "HWC8", "DLA_LINEAR")
+_EXTENTS = (1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 20, 31, 32, 33, 48, 64, 65, 100, 128, 131, 300, 1000)
+
+
+def _random_format(rng, rank):
+    if rank == 4 and rng.random() < 0.5:
+        return rng.choice(_NAMES)
+    axes = rng.sample("abcd"[:rank], rank)
+    split = rng.choices(axes, k=rng.choice((0, 0, 1, 1, 2, 3)))
+    blocks = [f"{rng.choice((2, 3, 4, 4, 8, 16, 16, 32, 48))}{axis}" for axis in split]
+    return "".join([axis.upper() if axis in split else axis for axis in axes] + blocks)
+
+
+def random_plan(rng, size=60_000):
+    while True:
+        rank = rng.choice((1, 2, 2, 3, 4, 4, 4))
+        shape = rng.choices(_EXTENTS, k=rank - 1)
+        shape.insert(rng.randrange(rank), max(1, rng.randrange(size) // math.prod(shape)))
+        if rng.random() < 0.3:
+            shape = [-(-extent // 16) * 16 if extent > 8 else extent for extent in shape]
+        src, dst = (_random_format(rng, rank) for _ in range(2))
+        src_dtype, dst_dtype = rng.choice(_DTYPES)
+        try:
+            stored = tilecast.plan("abcd"[:rank], src, src_dtype=src_dtype, src_shape=shape).dst
+            plan = tilecast.plan(
+                stored.format,
+                dst,
+                src_dtype=src_dtype,
+                dst_dtype=dst_dtype,
+                src_shape=stored.shape,
+                logical_shape=shape if len(stored.shape) != rank else None,
+            )
+        except tilecast.TilecastError:
+            continue
+        if max(math.prod(end.shape) for end in (plan.src, plan.dst)) <= 2 * size:
+            return plan
+
+
+def random_jobs(seed, count):
+    rng, jobs = random.Random(seed), []
+    while len(jobs) < count:
+        for step in steps_of(random_plan(rng)):
+            sizes = (step.cast.src.itemsize, step.cast.dst.itemsize)
+            phases = [rng.randrange(0, SECTOR, size) * (rng.random() < 0.25) for size in sizes]
+            jobs.append((step, tuple(phases)))
+    return jobs
