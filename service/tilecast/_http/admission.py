@@ -1,0 +1,149 @@
+"""Admission by bytes. What is reserved plus what is pooled never passes the budget."""
+
+import asyncio
+import bisect
+import itertools
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast._errors import TilecastError
+from tilecast._http.buffers import POOLED_FROM, Block, Buffer, Pool
+
+
+class _Claim(NamedTuple):
+    reservation: "Reservation"
+    nbytes: int
+    granted: asyncio.Future[None]
+
+
+class Budget:
+    """Used from the event loop only."""
+
+    def __init__(self, limit: int, patience: float) -> None:
+        self.limit = limit
+        self.reserved = 0
+        self.pool = Pool()
+        self.queue: list[_Claim] = []
+        self.turns = itertools.count(1)
+        self._patience = patience
+        self._holders: set[Reservation] = set()
+
+    def check_fits(self, nbytes: int) -> None:
+        if nbytes > self.limit:
+            raise TilecastError(
+                "too_large",
+                f"The request needs {nbytes} bytes of memory, and the server's whole budget is "
+                f"{self.limit}.",
+                component="admission",
+                hint="Send the tensor in parts along its first axis, or raise memory_budget.",
+                limit=self.limit,
+            )
+
+    async def grow(self, reservation: "Reservation", nbytes: int) -> None:
+        self.check_fits(nbytes)
+        if not self.queue and nbytes - reservation.held <= self.limit - self.reserved:
+            self._record(reservation, nbytes)
+            return
+        claim = _Claim(reservation, nbytes, asyncio.get_running_loop().create_future())
+        bisect.insort(self.queue, claim, key=lambda claim: claim.reservation.turn)
+        self._admit()
+        try:
+            await asyncio.wait([claim.granted], timeout=self._patience)
+        finally:
+            if not claim.granted.done():
+                self.queue.remove(claim)
+                self._admit()
+        if not claim.granted.done():
+            raise _busy(f"No room for {nbytes} bytes came free within {self._patience:g} s.")
+
+    def shrink(self, reservation: "Reservation", nbytes: int) -> None:
+        self._record(reservation, nbytes)
+        self._admit()
+
+    def _admit(self) -> None:
+        """In order of arrival, except that a claim may pass the first one without delaying it.
+
+        Those who pass hold, together, no more than will be spare once the first is admitted.
+        """
+        spare: int | None = None
+        for claim in list(self.queue):
+            more = claim.nbytes - claim.reservation.held
+            if more <= self.limit - self.reserved and (spare is None or more <= spare):
+                self.queue.remove(claim)
+                self._record(claim.reservation, claim.nbytes)
+                claim.granted.set_result(None)
+                spare = None if spare is None else spare - more
+            elif spare is None:
+                later = (other for other in self._holders if other.turn > claim.reservation.turn)
+                spare = self.limit - claim.nbytes - sum(other.held for other in later)
+
+    def _record(self, reservation: "Reservation", nbytes: int) -> None:
+        self.reserved += nbytes - reservation.held
+        reservation.held = nbytes
+        if nbytes:
+            self._holders.add(reservation)
+        else:
+            self._holders.discard(reservation)
+        self.pool.trim(min(self.limit - self.reserved, self.limit // 2))
+
+
+class Reservation:
+    """One request's share of the budget, and the buffers that it has taken under that share."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.held = 0
+        self.turn = 0  # Its place in the queue, from when it first asks.
+        self.waited = 0.0
+        self._budget = budget
+        self._blocks: list[tuple[Buffer, Block]] = []
+
+    async def grow_to(self, nbytes: int) -> None:
+        """Wait for room, or raise `busy` or `too_large`."""
+        if nbytes > self.held:
+            self.turn = self.turn or next(self._budget.turns)
+            start = time.perf_counter()
+            try:
+                await self._budget.grow(self, nbytes)
+            finally:
+                self.waited += time.perf_counter() - start
+
+    def shrink_to(self, nbytes: int) -> None:
+        if nbytes < self.held:
+            self._budget.shrink(self, nbytes)
+
+    def take(self, nbytes: int) -> Buffer:
+        """A buffer with stale contents, for bytes that are already reserved."""
+        if nbytes < POOLED_FROM:
+            return np.empty(nbytes, np.uint8)
+        try:
+            block = self._budget.pool.take(nbytes)
+        except OSError as error:
+            raise _busy(f"The system has no room for {nbytes} bytes.") from error
+        buffer = block.view(nbytes)
+        self._blocks.append((buffer, block))
+        return buffer
+
+    def vacate(self, buffer: Buffer, start: int) -> None:
+        """Let `buffer[start:]` cost no memory until it is written."""
+        for taken, block in self._blocks:
+            if taken is buffer:
+                block.keep(start)
+
+    def keep_only(self, buffer: Buffer | None) -> None:
+        """Give back all else. Nothing may read or write the other buffers afterwards."""
+        for taken, block in self._blocks:
+            if taken is not buffer:
+                self._budget.pool.give(block)
+        self._blocks = [entry for entry in self._blocks if entry[0] is buffer]
+        self.shrink_to(0 if buffer is None else buffer.size)
+
+
+def _busy(detail: str) -> TilecastError:
+    return TilecastError(
+        "busy",
+        f"The server is short of memory. {detail}",
+        component="admission",
+        hint="Try again after the time in Retry-After.",
+    )

@@ -1,0 +1,57 @@
+"""The ASGI application."""
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from tilecast import _dispatch
+from tilecast._errors import TilecastError, with_context
+from tilecast._http.exchange import Service
+from tilecast._http.gate import STATIC, Gate, answer_framework_error
+from tilecast._http.routes import health, infer, transfers, transform
+from tilecast._http.schema import complete_schema
+from tilecast._http.settings import Settings, read_settings
+from tilecast._http.telemetry import logger
+from tilecast._version import __version__
+
+_ROUTERS = (transform.router, transfers.router, health.router, infer.router)
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    settings = settings or read_settings()
+    _load_backends(settings)
+    app = FastAPIOffline(
+        title="tilecast",
+        summary="Convert tensors between memory layouts and dtypes.",
+        version=__version__,
+        redoc_url=None,
+        redirect_slashes=False,
+        static_url=f"{STATIC}/docs",
+        swagger_ui_parameters={"validatorUrl": None},
+        exception_handlers={HTTPException: answer_framework_error},
+    )
+    app.state.service = service = Service(settings)
+    app.add_middleware(Gate, service=service)
+    for router in _ROUTERS:
+        app.include_router(router)
+    complete_schema(app, needs_key=settings.api_key is not None)
+    return app
+
+
+def _load_backends(settings: Settings) -> None:
+    """Import and probe each one now, so that the event loop never has to."""
+    if settings.gpu_min_bytes is not None:
+        _dispatch.set_gpu_min_bytes(int(settings.gpu_min_bytes))
+    reasons = {name: _dispatch.unavailable_reason(name) for name in _dispatch.BACKENDS}
+    try:
+        _dispatch.require(settings.backend)
+    except TilecastError as error:
+        with_context(error, "start the server")
+        raise
+    backend: str = settings.backend
+    why = "it is the one that was asked for"
+    if backend == "auto":
+        backend = next(name for name, reason in reasons.items() if reason is None)
+        faster = _dispatch.BACKENDS[: _dispatch.BACKENDS.index(backend)]
+        why = "; ".join(f"{name} cannot run: {reasons[name]}" for name in faster) or "a GPU works"
+    logger.info("Using the %s backend (%s).", backend, why, extra={"fields": {"backend": backend}})

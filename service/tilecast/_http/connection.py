@@ -1,0 +1,193 @@
+"""uvicorn's HTTP/1.1 protocol, with copy-free bodies and an end to connections that stall."""
+
+import asyncio
+import contextlib
+import socket
+from typing import Any, cast
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+WIRE = "tilecast.wire"  # The ASGI extension through which the app finds its `Wire`.
+MAX_HEAD_BYTES = 1 << 16
+_CHECKS_PER_TIMEOUT = 4
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *args: Any, stall_timeout: float, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.unread = 0  # Of a body that has a Content-Length.
+        self.bypassing = False  # The parser has missed part of that body.
+        self._head_bytes = 0  # Since the last byte of a body, so trailers count too.
+        self._check_every = stall_timeout / _CHECKS_PER_TIMEOUT
+        self._idle_checks = 0
+        self._unsent = 0
+        self._lost = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watchdog = self.loop.call_later(self._check_every, self._check_progress)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watchdog.cancel()
+        self._lost = True
+        super().connection_lost(exc)
+
+    def resume_writing(self) -> None:
+        self._idle_checks = 0
+        super().resume_writing()
+
+    def on_response_complete(self) -> None:
+        self._idle_checks = 0
+        super().on_response_complete()
+
+    def _check_progress(self) -> None:
+        """Drop a peer that neither reads its reply nor finishes its request's head.
+
+        A stalled upload is left to the app, which can answer it.
+        """
+        unsent = self.transport.get_write_buffer_size()
+        answering = self.cycle is not None and not self.cycle.response_complete
+        stalled = unsent == self._unsent and (unsent > 0 or not answering)
+        self._idle_checks = self._idle_checks + 1 if stalled else 0
+        self._unsent = unsent
+        if self._idle_checks > _CHECKS_PER_TIMEOUT:
+            self.drop()
+        else:
+            self._watchdog = self.loop.call_later(self._check_every, self._check_progress)
+
+    def drop(self) -> None:
+        """After this, no byte moves to or from any buffer that the transport was given."""
+        if self._lost:  # Its descriptor may be another connection's by now.
+            return
+        # uvloop ignores abort() once close() has been called, and would go on sending.
+        with contextlib.suppress(OSError):
+            descriptor = self.transport.get_extra_info("socket").fileno()
+            with socket.socket(fileno=socket.dup(descriptor)) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
+        if not self.transport.is_closing():
+            self.flow.pause_reading()
+        self.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if self.bypassing:
+            self._unset_keepalive_if_required()
+            body, data = data[: self.unread], data[self.unread :]
+            self.on_body(body)
+            self.end_bypass_if_read()
+        self._head_bytes += len(data)
+        if data:
+            super().data_received(data)
+        # The parser would gather a head of any length.
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request's head is over {MAX_HEAD_BYTES} bytes long.")
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        self.unread = int(dict(self.headers).get(b"content-length", 0))
+        super().on_headers_complete()
+        self.scope["extensions"] = {WIRE: {"wire": Wire(self)}}
+
+    def on_body(self, body: bytes) -> None:
+        self.unread -= len(body)
+        self._head_bytes = 0
+        if not self._unsent:
+            self._idle_checks = 0
+        super().on_body(body)
+
+    def end_bypass_if_read(self) -> None:
+        if self.unread == 0:
+            self.bypassing = False
+            self.parser = httptools.HttpRequestParser(self)
+            self.on_message_complete()
+
+
+class _Sink(asyncio.BufferedProtocol):
+    """Stands in for the connection while the socket is read straight into a buffer."""
+
+    def __init__(self, connection: Connection, view: memoryview) -> None:
+        self.filled = 0
+        self.done = asyncio.Event()
+        self._connection = connection
+        self._view = view
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._view[self.filled :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.filled += nbytes
+        if self.filled == len(self._view):
+            self._connection.flow.pause_reading()
+            self.done.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+        self.done.set()
+
+    def pause_writing(self) -> None:
+        self._connection.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()
+
+
+class Wire:
+    """One request's access to its socket, past the copies that ASGI's messages would need."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._transport = connection.transport
+        self._flow = connection.flow
+        self._cycle = connection.cycle
+
+    @property
+    def closed(self) -> bool:
+        return self._transport.is_closing()
+
+    @property
+    def readable(self) -> bool:
+        """Whether the next bytes of the body are still in the socket, with no framing."""
+        waiting = self._cycle.more_body and not self._cycle.body
+        return waiting and self._connection.unread > 0 and not self.closed
+
+    async def read_into(self, view: memoryview, within: float) -> int:
+        """Fill `view`, or as much of it as arrives in time."""
+        connection = self._connection
+        sink = _Sink(connection, view[: connection.unread])
+        connection.bypassing = True
+        self._switch_to(sink)
+        self._flow.resume_reading()
+        timer = connection.loop.call_later(within, sink.done.set)
+        try:
+            await sink.done.wait()
+        finally:
+            timer.cancel()
+            if not self.closed:
+                self._switch_to(connection)
+                connection.unread -= sink.filled
+                connection.end_bypass_if_read()
+        return sink.filled
+
+    def _switch_to(self, protocol: asyncio.BaseProtocol) -> None:
+        self._flow.pause_reading()  # uvloop chooses how to read only when reading resumes.
+        self._transport.set_protocol(protocol)
+
+    async def flush(self) -> None:
+        """Return once the transport refers to none of what it was given, or is closed."""
+        if not self.closed and self._transport.get_write_buffer_size():
+            self._transport.set_write_buffer_limits(0)
+            while not self.closed and self._transport.get_write_buffer_size():
+                await self._flow.drain()
+                await asyncio.sleep(0)
+            if not self.closed:
+                self._transport.set_write_buffer_limits()
+
+    def abort(self) -> None:
+        """Close now, and forget whatever is unsent."""
+        self._cycle.disconnected = True
+        self._connection.drop()
+
+
+def wire_of(scope: Any) -> Wire | None:
+    """None under any other ASGI server."""
+    return cast(Wire | None, (scope.get("extensions") or {}).get(WIRE, {}).get("wire"))

@@ -1,0 +1,78 @@
+"""The two kinds of reply that are ours: a buffer's bytes, and a problem document."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from tilecast._errors import TilecastError, to_problem, with_context
+from tilecast._http.buffers import POOLED_FROM, Buffer
+from tilecast._http.exchange import Exchange
+
+PROBLEM = "application/problem+json"
+NPY = "application/x-npy"
+RAW = "application/octet-stream"
+_SLICE = 1 << 20
+_ERROR_HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
+
+
+class BufferReply(Response):
+    """`prefix` and then `data`, which may be pooled: once sent, nothing refers to it."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        data: Buffer,
+        media_type: str,
+        headers: Mapping[str, str],
+        prefix: bytes = b"",
+    ) -> None:
+        self._exchange, self._data, self._prefix = exchange, data.data, prefix
+        timing = ", ".join(f"{name};dur={s * 1000:.3f}" for name, s in exchange.stages.items())
+        length = str(len(prefix) + data.size)
+        headers = {**headers, "content-length": length, "server-timing": timing}
+        super().__init__(headers=headers, media_type=media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = time.perf_counter()
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        if len(self._data) < POOLED_FROM:
+            await send({"type": "http.response.body", "body": self._prefix + self._data})
+        else:
+            await send({"type": "http.response.body", "body": self._prefix, "more_body": True})
+            for offset in range(0, len(self._data), _SLICE):
+                await self._send_slice(send, self._data[offset : offset + _SLICE])
+            await send({"type": "http.response.body", "body": b""})
+        self._exchange.stages["send"] = time.perf_counter() - start
+
+    async def _send_slice(self, send: Send, part: memoryview) -> None:
+        message = {"type": "http.response.body", "more_body": True}
+        if wire := self._exchange.wire:
+            if not wire.closed:
+                await send({**message, "body": part})
+                await wire.flush()
+            if wire.closed:
+                raise ClientDisconnect
+        else:
+            # Another server may keep what it is given for as long as it likes.
+            try:
+                async with asyncio.timeout(self._exchange.service.settings.body_timeout):
+                    await send({**message, "body": bytes(part)})
+            except OSError:  # TimeoutError is one, and ASGI's word for a closed connection too.
+                raise ClientDisconnect from None
+        await asyncio.sleep(0)  # A fast reader must not have the event loop to itself.
+
+
+def problem_reply(
+    exchange: Exchange, error: TilecastError, headers: Mapping[str, str] | None = None
+) -> Response:
+    exchange.code = error.code
+    problem = to_problem(with_context(error, exchange.notes.get("operation", "read the request")))
+    if exchange.path.split("/")[1:2] == ["v2"]:
+        problem["error"] = str(error)
+    headers = {**_ERROR_HEADERS.get(error.code, {}), **(headers or {})}
+    return Response(json.dumps(problem), error.status or 500, headers, PROBLEM)

@@ -1,0 +1,81 @@
+"""The process: uvicorn around the app, from binding the port to a bounded shutdown."""
+
+import functools
+import gc
+import ipaddress
+import signal
+import socket
+import sys
+from types import FrameType
+from typing import Any
+
+import uvicorn
+
+from tilecast._errors import TilecastError
+from tilecast._http.app import create_app
+from tilecast._http.connection import Connection
+from tilecast._http.exchange import Service
+from tilecast._http.settings import Settings
+from tilecast._http.telemetry import log_to_stderr, logger
+
+_KEEP_ALIVE_SECONDS = 5
+_SWITCH_SECONDS = 0.0005  # The event loop waits this long, per callback, behind a busy thread.
+
+
+class Server(uvicorn.Server):
+    def __init__(self, settings: Settings) -> None:
+        app = create_app(settings)
+        self.service: Service = app.state.service
+        protocol: Any = functools.partial(Connection, stall_timeout=settings.body_timeout)
+        config = uvicorn.Config(
+            app,
+            http=protocol,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=settings.shutdown_delay,
+            timeout_graceful_shutdown=settings.shutdown_timeout,
+        )
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's, this does not raise the signal again, so a clean stop exits with 0."""
+        if sig == signal.SIGINT:  # A person at a terminal has no load balancer to wait for.
+            self.config.timeout_lame_duck = 0
+            self.force_exit = self.should_exit
+        self.should_exit = self.service.stopping = True
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except (OSError, ValueError, TypeError) as error:
+        raise TilecastError(
+            "io_error",
+            f"Cannot listen on {host} port {port}: {error}.",
+            component="http",
+            operation="start the server",
+            hint="Choose another --port or --host.",
+            address=f"{host}:{port}",
+        ) from None
+
+
+def run(settings: Settings) -> None:
+    log_to_stderr(settings.log_level)
+    server = Server(settings)
+    listener = listen(settings.host, settings.port)
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    fields = {"url": url, "memory_budget": settings.memory_budget}
+    logger.info("Serving on %s", url, extra={"fields": fields})
+    if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
+        logger.warning("No api_key is set: anyone who can reach this address can use the server.")
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # Full collections would pause the event loop to walk all that was imported.
+    server.run([listener])
+    server.service.workers.shutdown(cancel_futures=True)
+    logger.info("Stopped.")
