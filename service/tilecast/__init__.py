@@ -1,8 +1,22 @@
 """Convert tensors between memory layouts and dtypes. Only the names in `__all__` are public."""
 
+from typing import TYPE_CHECKING
+
 from tilecast._api import plan, supports, transform
 from tilecast._errors import TilecastError
 from tilecast._plan import Plan
 from tilecast._version import __version__
 
-__all__ = ["Plan", "TilecastError", "__version__", "plan", "supports", "transform"]
+__all__ = ["Client", "Plan", "TilecastError", "__version__", "plan", "supports", "transform"]
+
+if TYPE_CHECKING:
+    from tilecast._client import Client
+else:
+
+    def __getattr__(name):
+        # The client brings in http.client and ssl, which most users of the library never need.
+        if name != "Client":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tilecast._client import Client
+
+        return Client
