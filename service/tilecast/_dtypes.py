@@ -1,5 +1,6 @@
 """Dtype names, as each ecosystem spells them."""
 
+import contextlib
 import re
 from typing import Any
 
@@ -51,7 +52,10 @@ NOT_IMPLEMENTED = (
     "float8_e4m3b11fnuz", "float128", "longdouble", "complex32", "chalf", "complex256", "int1",
     "uint1", "int2", "uint2", "qint8", "qint16", "qint32", "quint8", "quint16", "string", "bytes",
 )  # fmt: skip
-_PREFIX = re.compile(r"^(torch\.|numpy\.|np\.|ml_dtypes\.|dt_|type_)")
+_PREFIX = re.compile(r"^(torch\.|numpy\.|np\.|ml_dtypes\.|tensorproto\.|dt_|type_)")
+# NumPy's float and int are 64-bit, so under its prefix they are no clearer than alone.
+_NUMPY_NAME = re.compile(r"(?:numpy|np)\.(\w+?)_?")
+_TYPE_CODE = re.compile(r"[<|=]?(b1|[iu][1248]|f[248]|c8|c16)")
 
 
 def _fold(spelling: str) -> str:
@@ -73,13 +77,15 @@ def dtype_spelling(value: DTypeLike, parameter: str) -> str:
     if type(value).__module__ == "torch":
         return str(value)
     if isinstance(value, type | np.dtype):
-        return str(np.dtype(value).name)
+        with contextlib.suppress(TypeError):  # An abstract type, such as numpy.floating.
+            return str(np.dtype(value).name)
     raise invalid_parameter(parameter, f"{parameter} {quote(value)} is not a dtype.")
 
 
 def parse_dtype(value: DTypeLike, parameter: str = "src_dtype") -> DType:
     text = dtype_spelling(value, parameter).strip()
-    if readings := AMBIGUOUS.get(text):
+    numpy_name = _NUMPY_NAME.fullmatch(text)
+    if readings := AMBIGUOUS.get(numpy_name[1] if numpy_name else text):
         both = " but ".join(f"{name} in {where}" for name, where in readings.items())
         raise TilecastError(
             "unknown_dtype",
@@ -91,7 +97,7 @@ def parse_dtype(value: DTypeLike, parameter: str = "src_dtype") -> DType:
     folded = _fold(TORCH_SPELLINGS.get(text, text))
     if folded in _BY_SPELLING:
         return _BY_SPELLING[folded]
-    suggestions = closest(_PREFIX.sub("", text.lower()), DTYPES)
+    suggestions = _suggestions(text)
     if folded in _NOT_IMPLEMENTED:
         raise TilecastError(
             "not_implemented",
@@ -103,10 +109,22 @@ def parse_dtype(value: DTypeLike, parameter: str = "src_dtype") -> DType:
     raise TilecastError(
         "unknown_dtype",
         f"{parameter} {quote(text)} is not a known dtype.",
-        hint=f"Did you mean {suggestions[0]}?" if suggestions else f"Use {', '.join(DTYPES)}.",
+        hint=f"Did you mean {' or '.join(suggestions[:2])}?"
+        if suggestions
+        else f"Use {', '.join(DTYPES)}.",
         parameter=parameter,
         suggestions=suggestions,
     )
+
+
+def _suggestions(text: str) -> list[str]:
+    """What a NumPy type code stands for and what the text is short for; else what it resembles."""
+    folded = _fold(text)
+    if not folded:
+        return []
+    coded = [np.dtype(text).name] if _TYPE_CODE.fullmatch(text) else []
+    longer = [dtype.name for key, dtype in _BY_SPELLING.items() if key.startswith(folded)]
+    return list(dict.fromkeys(coded + longer)) or closest(folded, DTYPES)
 
 
 def stored_dtype(actual: np.dtype[Any], named: DTypeLike | None) -> DType:
@@ -114,7 +132,7 @@ def stored_dtype(actual: np.dtype[Any], named: DTypeLike | None) -> DType:
     own = _BY_NUMPY.get(actual if actual.isnative else actual.newbyteorder("="))
     opaque = actual.type is np.void and actual.names is None
     if own is None and not opaque:
-        own = parse_dtype(actual.name if actual.names is None else str(actual), "the array's dtype")
+        own = parse_dtype(actual.name if actual.names is None else str(actual))
     if named is None:
         if own is None:
             raise invalid_parameter(

@@ -15,6 +15,7 @@ from tilecast._planner.steps import lower
 from tilecast._planner.transfer import Descriptor, resolve, unpacking
 from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch, shapes_agree, show_shape
 from tilecast_kernels.casts.ranges import find_misfits
+from tilecast_kernels.dtypes import DType
 from tilecast_kernels.nest import Runner
 
 _CACHED_PLANS = 256
@@ -75,13 +76,13 @@ def plan_for(request: Request) -> Plan:
 def plan_for_array(request: Request, shape: Shape, dtype: np.dtype[Any]) -> Plan:
     """Plan for data that brings its own shape and dtype, as an array or a `.npy` header does."""
     with describing(request._replace(src_dtype=request.src_dtype or dtype.name)):
-        src_dtype = stored_dtype(dtype, request.src_dtype).name
+        src_dtype = stored_dtype(dtype, request.src_dtype)
         stated = request.src_shape
         if stated is not None and not shapes_agree(stated, shape):
             if shape != (product(stated),):
-                raise _wrong_array_shape(stated, shape, "src_shape is")
+                raise _wrong_array_shape(stated, shape, src_dtype, "src_shape is")
             shape = stated
-        return require_known(plan_for(request._replace(src_dtype=src_dtype, src_shape=shape)))
+        return require_known(plan_for(request._replace(src_dtype=src_dtype.name, src_shape=shape)))
 
 
 def require_known(plan: Plan) -> Plan:
@@ -98,9 +99,10 @@ def require_known(plan: Plan) -> Plan:
     return plan
 
 
-def _wrong_array_shape(expected: Shape, actual: Shape, claim: str) -> TilecastError:
+def _wrong_array_shape(expected: Shape, actual: Shape, dtype: DType, claim: str) -> TilecastError:
     detail = f"The data has the shape {show_shape(actual)}, but {claim} {show_shape(expected)}."
-    return shape_mismatch(detail, expected, actual)
+    hint = "In an array, each 4-bit value takes a whole byte." if dtype.bits == 4 else None
+    return shape_mismatch(detail, expected, actual, hint)
 
 
 def execute(plan: Plan, tensor: Any, out: Any = None, backend: str = "auto") -> tuple[Any, Outcome]:
@@ -112,9 +114,9 @@ def execute(plan: Plan, tensor: Any, out: Any = None, backend: str = "auto") -> 
         if plan.src.nbytes is None:
             request = plan._request._replace(src_format=plan.src.format, src_shape=plan.src.shape)
             plan = plan_for_array(request, array.shape, dtype)
-        stored_dtype(dtype, plan.src.dtype)
+        src_dtype = stored_dtype(dtype, plan.src.dtype)
         if array.shape not in (plan.src.shape, (math.prod(plan.src.shape),)):
-            raise _wrong_array_shape(plan.src.shape, array.shape, "the plan is for")
+            raise _wrong_array_shape(plan.src.shape, array.shape, src_dtype, "the plan is for")
         return _run(plan, array, out, backend, arrays)
 
 
@@ -126,7 +128,8 @@ def transform_tensor(
     with describing(request), arrays.current():
         array = arrays.view(tensor, "array")
         plan = plan_for_array(request, array.shape, arrays.dtype_of(tensor, array))
-        return _run(plan, array, out, backend, arrays)
+        with describing(plan._request):
+            return _run(plan, array, out, backend, arrays)
 
 
 def _run(plan: Plan, array: Any, out: Any, backend: str, arrays: Arrays) -> tuple[Any, Outcome]:
@@ -179,10 +182,13 @@ def _check_range(plan: Plan, source: Source, backend: str, arrays: Arrays) -> No
     if first is None:
         return
     index = [int(i) for i in np.unravel_index(first, plan.src.logical_shape)]
+    layout = transfer.src_side.layout
+    axes = layout.axis_names(len(index))[-len(index) :]
+    order = "" if layout.positional else f", in the order {', '.join(axes)}"
     raise TilecastError(
         "cast_overflow",
         f"{count} {'value does' if count == 1 else 'values do'} not fit in {plan.dst.dtype}; "
-        f"the first is at {show_shape(tuple(index))}.",
+        f"the first is at {show_shape(tuple(index))}{order}.",
         component="cast",
         operation=f"cast {plan.src.dtype} to {plan.dst.dtype}",
         hint="Use overflow=saturate to clamp them, or a wider dst_dtype.",

@@ -7,7 +7,7 @@ import re
 from tilecast._errors import TilecastError, closest, invalid_parameter, quote
 from tilecast._layouts.catalogue import CATALOGUE, LISTED_NAMES, NOT_IMPLEMENTED, PLAIN_AXES
 from tilecast._layouts.model import MAX_BLOCK, Layout
-from tilecast._layouts.tags import WEIGHT_LETTERS, TagError, tag_pattern
+from tilecast._layouts.tags import WEIGHT_LETTERS, TagError, recased, tag_pattern
 from tilecast_kernels.dtypes import DType
 
 _MAX_TEXT = 256
@@ -72,7 +72,7 @@ def _tagged(name: str, parameter: str) -> Layout:
                 parameter=parameter,
                 position=error.position,
             ) from None
-        suggestions = closest(name, LISTED_NAMES)
+        suggestions = recased(name) + closest(name, LISTED_NAMES)
         raise TilecastError(
             "unknown_format",
             f"{parameter} {quote(name)} is not a format name, and not a tag: {place}.",

@@ -51,6 +51,21 @@ def tag_pattern(tag: str) -> str:
     return " ".join(digits)
 
 
+def recased(tag: str) -> list[str]:
+    """The tag that this text is but for its letter case, if there is one."""
+    split = re.findall("[0-9]([a-z])", tag.lower())
+    candidate = re.sub(
+        "(?<![0-9])[a-z]",
+        lambda letter: letter[0].upper() if letter[0] in split else letter[0],
+        tag.lower(),
+    )
+    try:
+        tag_pattern(candidate)
+    except TagError:
+        return []
+    return [candidate]
+
+
 def _tokens(tag: str) -> list[_Token]:
     generic = "a" in tag.lower()
     alphabet = GENERIC_AXES if generic else NAMED_AXES
@@ -63,7 +78,7 @@ def _tokens(tag: str) -> list[_Token]:
         if not letter:
             raise TagError(match.start(), f"the block size {size} needs an axis letter after it")
         if not letter.isascii() or axis not in alphabet:
-            letters = "a to l" if generic else "g, n, c, d, h, w, o and i, or a to l"
+            letters = "a to l" if generic else "g, n, c, d, h, w, o and i, or run from a"
             raise TagError(match.start(2), f"{letter!r} is not an axis; axes are {letters}")
         if size and letter.isupper():
             raise TagError(

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tilecast._errors import TilecastError, invalid_parameter
-from tilecast._layouts.catalogue import LISTED_NAMES
+from tilecast._errors import TilecastError, closest, invalid_parameter
+from tilecast._layouts.catalogue import COMMON_ORDERS, LISTED_NAMES
 from tilecast._layouts.model import Layout
 from tilecast._layouts.parse import parse_format
 from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch
@@ -62,12 +62,16 @@ def match_axes(src: Layout, dst: Layout) -> tuple[Side, Side]:
                 f"Give the number of groups, as in {layout.name}:groups=2.",
             )
     alternatives = [name for name in LISTED_NAMES if _match(src, parse_format(name))]
-    lettered = [name for name in alternatives if not parse_format(name).positional]
+    ways = []
+    if similar := closest(dst.name, (name for name in alternatives if name != src.name)):
+        ways.append(f"{src.name} converts to {' or '.join(similar)}. ")
+    sources = [name for name in COMMON_ORDERS if _match(parse_format(name), dst)]
+    if sources and dst.blocked:
+        ways.append(f"{dst.name} takes a source such as {sources[0]}. ")
     raise TilecastError(
         "unsupported_transfer",
         f"{src.name} has the axes {_spell(src)}, but {dst.name} has {_spell(dst)}.",
-        hint=f"{src.name} converts to {', '.join((lettered or alternatives)[:5])} and others. "
-        "To add or drop an axis of extent 1, give the shape with it and a format to match.",
+        hint="".join(ways) + "An axis of extent 1 is never added or dropped: reshape first.",
         alternatives=alternatives,
     )
 

@@ -19,6 +19,8 @@ from tilecast._shapes import (
     show_shape,
 )
 
+_EVERY_AXIS = "Give an extent for every axis; a short shape is never extended."
+
 
 class GivenShapes(NamedTuple):
     src: Shape | None
@@ -36,8 +38,16 @@ def with_stored_c0(layout: Layout, stored: Shape | None) -> Layout:
     if stored is None or is_flat(layout, stored) or "c0" not in layout.options:
         return layout
     _check_stored_rank(layout, stored, "src_shape")
-    if layout.c0 is not None or not layout.pattern.endswith("%C0") or stored[-1] == UNKNOWN:
+    if not layout.pattern.endswith("%C0") or stored[-1] in (UNKNOWN, layout.c0):
         return layout
+    if layout.c0 is not None:
+        raise shape_mismatch(
+            f"{layout.text} disagrees with src_shape {show_shape(stored)}, whose last extent is "
+            "the block size.",
+            (*stored[:-1], layout.c0),
+            stored,
+            "Leave :c0 out to take it from the stored shape.",
+        )
     if not 1 <= stored[-1] <= MAX_BLOCK:
         raise shape_mismatch(
             f"The last extent of {layout.name} is its block size, from 1 to {MAX_BLOCK}; "
@@ -86,14 +96,17 @@ def resolve_shared_shape(src: Side, dst: Side, given: GivenShapes) -> Shape:
         shared = merge_shapes(shared, side.to_shared(logical))
     for side in (src, dst):
         _check_groups(side.layout, side.to_logical(shared), "the shape")
-    if given.src is not None:
-        _check_source(src.layout, src.to_logical(shared), given)
+    _check_source(src.layout, src.to_logical(shared), given)
     if stored is not None:
         shared = src.to_shared(_fill_unsplit(src.layout, src.to_logical(shared), stored))
+    if given.dst is not None:
+        _check_destination(dst.layout, dst.to_logical(shared), given.dst)
+        shared = dst.to_shared(_fill_unsplit(dst.layout, dst.to_logical(shared), given.dst))
+        _check_source(src.layout, src.to_logical(shared), given)  # With what dst_shape added.
     return shared
 
 
-def check_destination(layout: Layout, logical: Shape, given: Shape) -> None:
+def _check_destination(layout: Layout, logical: Shape, given: Shape) -> None:
     expected = stored_shape(layout, logical)
     if not shapes_agree(expected, given):
         raise shape_mismatch(
@@ -118,10 +131,18 @@ def _check_stored_rank(layout: Layout, stored: Shape, parameter: str) -> None:
             f"{parameter} {show_shape(stored)} has {len(stored)}.",
             (UNKNOWN,) * rank,
             stored,
-            "src_shape is the packed shape; give the unpadded one as logical_shape."
-            if layout.blocked
-            else "Give an extent for every axis; a short shape is never extended.",
+            _rank_hint(layout, stored, parameter),
         )
+
+
+def _rank_hint(layout: Layout, stored: Shape, parameter: str) -> str:
+    if layout.blocked:
+        return "src_shape is the packed shape; give the unpadded one as logical_shape."
+    if len(stored) > len(layout.axes):
+        return f"If the tensor is not plain {layout.name}, name its format."
+    if len(stored) == 1 and parameter == "src_shape":
+        return f"For flat data, give src_shape, in the order of {layout.name}."
+    return _EVERY_AXIS
 
 
 def _check_shared_rank(shared: Shape, src: Side, dst: Side, parameter: str, given: Shape) -> None:
@@ -132,11 +153,13 @@ def _check_shared_rank(shared: Shape, src: Side, dst: Side, parameter: str, give
     for side in (src, dst):
         if side.shared_rank not in (None, len(shared)):
             raise shape_mismatch(
-                f"{side.layout.name} has {side.shared_rank} axes, but {parameter} "
+                f"{side.layout.text} has {side.shared_rank} axes, but {parameter} "
                 f"{show_shape(given)} has {len(shared)}.",
                 (UNKNOWN,) * (side.shared_rank or 0),
                 given,
-                "Give an extent for every axis; a short shape is never extended.",
+                "With :groups, G and N count as one axis; leave it out to give them apart."
+                if side.splits_groups
+                else _EVERY_AXIS,
             )
 
 
@@ -191,7 +214,9 @@ def _refuse_unchecked_order(src: Side, dst: Side) -> None:
 
 
 def _check_source(layout: Layout, logical: Shape, given: GivenShapes) -> None:
-    expected, actual = stored_shape(layout, logical), given.src or ()
+    if given.src is None:
+        return
+    expected, actual = stored_shape(layout, logical), given.src
     if shapes_agree((product(expected),) if is_flat(layout, actual) else expected, actual):
         return
     raise shape_mismatch(
@@ -206,7 +231,7 @@ def _check_source(layout: Layout, logical: Shape, given: GivenShapes) -> None:
 
 
 def _fill_unsplit(layout: Layout, logical: Shape, stored: Shape) -> Shape:
-    """An unknown extent is known after all where the source stores that axis as it is."""
+    """An unknown extent is known after all where a stored shape has that axis as it is."""
     bound = stages(layout, logical)
     if len(bound) > 1 or bound[0].shape != logical:
         return logical
@@ -228,7 +253,8 @@ def _unresolved(src: Layout, dst: Layout, stored: Shape | None) -> TilecastError
     ranges = _lost_ranges(src, stored) if stored is not None else {}
     spans = [f"{axis} may be {low}..{high}" for axis, (low, high) in ranges.items()]
     rank = src.logical_rank(len(stored) if stored is not None else _stored_rank(src))
-    ways = "" if dst.blocked else f"dst_shape, in the order of {dst.name}, or "
+    order = "" if dst.positional else f", in the order of {dst.name},"
+    ways = "" if dst.blocked else f"dst_shape{order} or "
     return TilecastError(
         "unresolved_shape",
         f"{src.name} does not record the unpadded shape{': ' * bool(spans)}{', '.join(spans)}.",

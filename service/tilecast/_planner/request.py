@@ -15,6 +15,7 @@ from tilecast_kernels.dtypes import DTYPES, DType
 ROUNDINGS = ("trunc", "nearest")
 OVERFLOWS = ("default", "saturate", "ieee", "error")
 _SHOWN_NAME = 64
+_READING = "read the request"
 
 
 class Request(NamedTuple):
@@ -36,12 +37,14 @@ class Request(NamedTuple):
             src, dst = self.src_format or "?", self.dst_format or self.src_format or "?"
             if src != dst or self.dst_dtype is None:
                 return f"{_shown(src)} to {_shown(dst)}"
+        if self.src_dtype is None and self.dst_dtype is None:
+            return _READING
         return self.cast_operation
 
     @property
     def cast_operation(self) -> str:
-        src = self.src_dtype or "?"
-        return f"cast {_shown(src)} to {_shown(self.dst_dtype or src)}"
+        source = "" if self.src_dtype is None else f"{_shown(self.src_dtype)} "
+        return f"cast {source}to {_shown(self.dst_dtype or self.src_dtype or '?')}"
 
 
 def _shown(name: str) -> str:
@@ -66,7 +69,6 @@ def make_request(
         "rounding": rounding,
         "overflow": overflow,
     }
-    operation = "read the request"
     try:
         for parameter, text in texts.items():
             if text is not None and not isinstance(text, str):
@@ -83,7 +85,7 @@ def make_request(
             overflow,
         )
     except TilecastError as error:
-        with_context(error, operation)
+        with_context(error, _READING)
         raise
 
 
@@ -129,7 +131,7 @@ def read_dtypes(request: Request) -> tuple[DType | None, DType | None]:
             "unsupported_transfer",
             f"There is no cast from {src.name} to {dst.name}: complex casts only to complex.",
             operation=f"cast {src.name} to {dst.name}",
-            hint="To get at the halves, read the bytes as floats with a last axis of extent 2.",
+            hint="A complex value is two floats: view one as the other, with a last axis of 2.",
             alternatives=[name for name, dtype in DTYPES.items() if _castable(src, dtype)],
         )
     check_choice("rounding", request.rounding, ROUNDINGS)
@@ -148,10 +150,9 @@ def _castable(src: DType, dst: DType) -> bool:
 
 
 def check_choice(parameter: str, value: object, choices: tuple[str, ...]) -> None:
-    if value is not None and value not in choices:
-        raise invalid_parameter(
-            parameter, f"{parameter} cannot be {quote(value)}.", f"Use {', '.join(choices)}."
-        )
+    if value is not None and not (isinstance(value, str) and value in choices):
+        hint = f"Use {', '.join(choices[:-1])} or {choices[-1]}."
+        raise invalid_parameter(parameter, f"{parameter} cannot be {quote(value)}.", hint)
 
 
 def check_request(request: Request) -> None:

@@ -10,12 +10,7 @@ from tilecast._errors import invalid_parameter
 from tilecast._layouts.parse import parse_format, with_default_c0
 from tilecast._layouts.stages import stored_shape
 from tilecast._planner.axes import Side, join_groups, match_axes
-from tilecast._planner.extents import (
-    GivenShapes,
-    check_destination,
-    resolve_shared_shape,
-    with_stored_c0,
-)
+from tilecast._planner.extents import GivenShapes, resolve_shared_shape, with_stored_c0
 from tilecast._planner.request import Request, describing, read_dtypes, read_layouts
 from tilecast._shapes import UNKNOWN, Shape, check_size
 from tilecast_kernels.casts.policy import Cast, move, settle
@@ -81,8 +76,6 @@ def resolve(request: Request) -> Transfer:
         cast = settle(src_dtype.component, dst_dtype.component, request.rounding, overflow)
         checks_range = overflow == "error" and not cast.is_move
         transfer = Transfer(src_side, dst_side, src_dtype, dst_dtype, shared, cast, checks_range)
-        if request.dst_shape is not None:
-            check_destination(dst, dst_side.to_logical(shared), request.dst_shape)
         _ = transfer.src, transfer.dst  # Their size checks belong to planning.
         return transfer
 
