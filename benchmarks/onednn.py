@@ -14,7 +14,8 @@ _CPU_ENGINE = _IN_ORDER_STREAM = 1
 _ARG_FROM, _ARG_TO = 1, 17
 _UNIMPLEMENTED = 3
 _MAX_RANK = 12
-_NEW_NAMESPACE = -1
+_NEW_NAMESPACE, _ASK_NAMESPACE = -1, 1
+_SKIPPED_THREAD_KEYS = 512
 
 
 class UnimplementedError(RuntimeError):
@@ -31,15 +32,24 @@ def library_path():
     return Path(os.environ.get("ONEDNN_PREFIX", default)) / "lib" / "libdnnl.so"
 
 
+def _open_in(namespace, name):
+    loader = ctypes.CDLL(None)
+    loader.dlmopen.restype, loader.dlerror.restype = ctypes.c_void_p, ctypes.c_char_p
+    if not (handle := loader.dlmopen(namespace, os.fsencode(name), os.RTLD_NOW)):
+        raise OSError(loader.dlerror().decode())
+    loader.dlinfo(ctypes.c_void_p(handle), _ASK_NAMESPACE, ctypes.byref(namespace))
+    return ctypes.CDLL(str(name), handle=handle)
+
+
 @functools.cache
 def _library():
     """Loaded in a namespace of its own: it needs a newer libstdc++ than NumPy may have loaded."""
-    loader, path = ctypes.CDLL(None), library_path()
-    loader.dlmopen.restype, loader.dlerror.restype = ctypes.c_void_p, ctypes.c_char_p
-    handle = loader.dlmopen(ctypes.c_long(_NEW_NAMESPACE), bytes(path), os.RTLD_NOW)
-    if not handle:
-        raise OSError(loader.dlerror().decode())
-    library = ctypes.CDLL(str(path), handle=handle)
+    namespace = ctypes.c_long(_NEW_NAMESPACE)
+    libc = _open_in(namespace, "libc.so.6")
+    # A second libc numbers its thread keys from 0 again, over those of the first.
+    for _ in range(_SKIPPED_THREAD_KEYS):
+        libc.pthread_key_create(ctypes.byref(ctypes.c_uint()), None)
+    library = _open_in(namespace, library_path())
     library.dnnl_memory_desc_get_size.restype = ctypes.c_size_t
     return library
 
