@@ -5,6 +5,7 @@ import pytest
 
 import tilecast
 from tests.support import casts
+from tests.support.errors import refusal
 from tests.support.transfers import assert_same_bits
 from tests.support.values import cast_inputs
 
@@ -13,10 +14,8 @@ def check_cast(values, dst, rounding, overflow, backend):
     expected, misfits = casts.cast(values, dst, rounding, overflow)
     policy = {"dst_dtype": dst, "rounding": rounding, "overflow": overflow, "backend": backend}
     if overflow == "error" and misfits.any():
-        with pytest.raises(tilecast.TilecastError) as refusal:
-            tilecast.transform(values, **policy)
-        found = refusal.value.code, refusal.value.count, refusal.value.first_index
-        assert found == ("cast_overflow", misfits.sum(), [misfits.argmax()]), policy
+        error = refusal("cast_overflow", tilecast.transform, values, **policy)
+        assert (error.count, error.first_index) == (misfits.sum(), [misfits.argmax()]), policy
         values, expected = values[~misfits], expected[~misfits]
     assert_same_bits(tilecast.transform(values, **policy), expected, policy)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
+import tilecast
 from tests.support import casts, layouts
 from tests.support.values import random_bits
 
@@ -50,13 +51,27 @@ class Transfer:
         """Elements on the larger side, padding included."""
         return max(math.prod(side.stored_shape(self.shape)) for side in self._layouts())
 
-    def arrays(self, values=None):
-        """The source, with garbage in its padding, and the result. `values` default to noise."""
+    @property
+    def logical_order(self):
+        """The axes of `shape` in the order of the source's logical shape."""
+        source = layouts.layout(self.src_format)
+        if self._layouts()[0] is not layouts.ND or source is layouts.ND:
+            return tuple(range(len(self.shape)))
+        return tuple(np.argsort(source.stored_shape(range(len(self.shape)))))
+
+    def values_in(self, source):
+        return source.ravel()[self._layouts()[0].offsets(self.shape)]
+
+    def arrays(self, values=None, clean=False):
+        """The source, with garbage in its padding unless `clean`, and the result.
+
+        `values` default to noise.
+        """
         src, dst = self._layouts()
         values = random_bits(self.shape, self.src_dtype) if values is None else values
         garbage = random_bits(math.prod(src.stored_shape(self.shape)), self.src_dtype, seed=1)
         cast = casts.cast(values, self.dst_dtype or self.src_dtype, self.rounding, self.overflow)
-        return src.pack(values, garbage), dst.pack(cast.values)
+        return src.pack(values, None if clean else garbage), dst.pack(cast.values)
 
 
 def poisoned_like(array):
@@ -75,6 +90,13 @@ def assert_same_bits(actual, expected, note=""):
         f"{wrong.size} of {got.size} differ; at {wrong[0]}, "
         f"{got[wrong[0]]:#x} should be {wanted[wrong[0]]:#x}. {note}"
     )
+
+
+def check_transfer(transfer, backend):
+    source, expected = transfer.arrays()
+    out = poisoned_like(expected)
+    tilecast.transform(source, **transfer.arguments, out=out, backend=backend)
+    assert_same_bits(out, expected, transfer)
 
 
 # A move of each width and casts that widen and narrow. Few, since each one compiles kernels.
@@ -99,7 +121,9 @@ def tags(draw, axes):
     split = draw(st.lists(st.sampled_from(axes), max_size=3))
     tvm = draw(st.booleans())
     outer = [axis.upper() if tvm or axis in split else axis for axis in draw(st.permutations(axes))]
-    return "".join(outer + [f"{draw(st.sampled_from(_BLOCKS))}{axis}" for axis in split])
+    parts = outer + [f"{draw(st.sampled_from(_BLOCKS))}{axis}" for axis in split]
+    blocks_anywhere = draw(st.integers(0, 7)) == 7
+    return "".join(draw(st.permutations(parts)) if blocks_anywhere else parts)
 
 
 @st.composite

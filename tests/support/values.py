@@ -1,4 +1,4 @@
-"""Source values for casts: all of a narrow type, and a wide one's around every rounding boundary."""
+"""Source values for casts: all of a narrow type, and a wide one's at each rounding boundary."""
 
 import functools
 

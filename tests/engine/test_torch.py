@@ -1,0 +1,83 @@
+"""torch tensors on the CPU, in and out."""
+
+import numpy as np
+import pytest
+
+import tilecast
+from tests.support import casts
+from tests.support.errors import refusal
+from tests.support.transfers import Transfer
+
+pytestmark = pytest.mark.extended
+FOUR_BIT = ("int4", "uint4", "float4_e2m1fn")
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+def raw(torch, tensor):
+    return tensor.contiguous().view(torch.uint8).numpy().tobytes()
+
+
+@pytest.mark.parametrize("dtype", [name for name in casts.BITS if name not in FOUR_BIT])
+def test_each_dtype_in_and_out(torch, dtype, backend):
+    source, expected = Transfer("NCHW", "NC1HWC0", (2, 19, 3, 5), dtype).arrays()
+    tensor = torch.from_numpy(source.view("u1")).view(getattr(torch, dtype))
+    result = tilecast.transform(tensor, "NCHW", "NC1HWC0", backend=backend)
+    assert (result.dtype, result.shape) == (tensor.dtype, expected.shape)
+    assert raw(torch, result) == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2fnuz"])
+def test_casts_in_range_agree_with_torch(torch, dtype, backend):
+    tensor = torch.randn((5, 1000), generator=torch.manual_seed(0)) * 40
+    result = tilecast.transform(
+        tensor, "ab", "ba", dst_dtype=getattr(torch, dtype), backend=backend
+    )
+    assert raw(torch, result) == raw(torch, tensor.T.to(result.dtype))
+
+
+@pytest.mark.parametrize("dtype", FOUR_BIT)
+def test_a_dtype_that_torch_lacks_travels_as_uint8(torch, dtype):
+    narrow = tilecast.transform(torch.tensor([1.0, 3.0, 6.0]), dst_dtype=dtype)
+    assert narrow.dtype == torch.uint8
+    assert tilecast.transform(narrow, src_dtype=dtype, dst_dtype="int8").tolist() == [1, 3, 6]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_the_input_is_not_copied(torch, dtype, channels_last, monkeypatch):
+    tensor = torch.ones((4, 64, 64, 64), dtype=getattr(torch, dtype))
+    tensor = tensor.permute(0, 3, 1, 2) if channels_last else tensor
+    addresses = []
+    monkeypatch.setattr(
+        "tilecast_kernels.numpy_backend.prepare",
+        lambda steps: lambda src, dst: addresses.extend([src.ctypes.data, dst.ctypes.data]),
+    )
+    result = tilecast.transform(tensor, "NCHW", "nChw7c", backend="numpy")
+    assert addresses == [tensor.data_ptr(), result.data_ptr()]
+
+
+def test_views_and_tensors_that_need_gradients(torch):
+    base = torch.arange(24.0).reshape(4, 6)
+    conjugate = torch.complex(base, base).conj()
+    for view in (base.T, base[1:, ::2], base[:1].expand(3, 6), conjugate, conjugate.imag):
+        assert torch.equal(tilecast.transform(view, "ab", "ba"), view.T)
+    assert torch.equal(tilecast.transform(torch.nn.Parameter(base)), base)
+    assert tilecast.transform(torch.tensor(2.5), dst_dtype="int8").tolist() == 2
+    assert tilecast.transform(base[:0], "ab", "ba").shape == (6, 0)
+
+
+def test_out(torch):
+    tensor, out = torch.arange(6.0).reshape(2, 3), torch.empty((3, 2), dtype=torch.bfloat16)
+    assert tilecast.transform(tensor, "ab", "ba", dst_dtype="bf16", out=out) is out
+    assert out.tolist() == tensor.T.tolist()
+    for unfit in (np.empty((2, 3), "float32"), torch.empty(3, 2).T, tensor):
+        assert refusal("invalid_request", tilecast.transform, tensor, out=unfit).parameter == "out"
+
+
+def test_tensors_with_no_dense_data_are_refused(torch):
+    for tensor in (torch.eye(2).to_sparse(), torch.empty(2, device="meta")):
+        refusal("invalid_request", tilecast.transform, tensor)
