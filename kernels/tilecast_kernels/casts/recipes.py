@@ -9,8 +9,10 @@ from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.dtypes import DType
 
 _MACHINE_FLOATS = ("float16", "float32", "float64")
+_BF16_MANTISSA = 7
 _F32_MANTISSA = 23
 _F32_BIAS = 127
+_F32_EXACT = 1 << 24
 _F32_INFINITY = 0x7F800000
 _F32_NAN = 0x7FC00000
 _F32_LEAST_SCALE = 0x00400000  # 2**-127, which is subnormal in float32
@@ -22,7 +24,11 @@ def recipe(cast: Cast) -> tuple[Expr, ...]:
     bits = Expr("input", cast.src.raw)
     if cast.is_move:
         return (bits,)
-    return in_order(_encode(_decode(bits, cast.src), cast).convert(cast.dst.raw))
+    if cast.src.name == "bfloat16" and cast.dst.kind == "float" and cast.dst.bits <= 8:
+        result = _encode_minifloat(bits, cast)
+    else:
+        result = _encode(_decode(bits, cast.src), cast)
+    return in_order(result.convert(cast.dst.raw))
 
 
 def _decode(bits: Expr, dtype: DType) -> Expr:
@@ -74,12 +80,18 @@ def _encode(value: Expr, cast: Cast) -> Expr:
         return whole.convert("u1") & 0xF if dst.bits == 4 else whole
     if dst.bits >= 32:
         return _encode_machine_float(value, cast)
+    if not is_float and value.type.itemsize > 2 and dst.format.bias < _F32_BIAS:
+        # Past the target's range one integer is as good as another, and the rest fit a float32.
+        value = value.at_least(-_F32_EXACT) if value.type.kind == "i" else value
+        value = value.at_most(_F32_EXACT).convert("i4").convert("f4")
     single = _to_float32_sticky(value)
     if dst.name == "float16":
         return _encode_machine_float(single, cast)
     if dst.name == "bfloat16":
         return _encode_bfloat16(single, cast)
-    return _encode_scale(single, cast) if dst.kind == "scale" else _encode_minifloat(single, cast)
+    if dst.kind == "scale":
+        return _encode_scale(single, cast)
+    return _encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), cast)
 
 
 def _magnitude(value: Expr) -> Expr:
@@ -141,12 +153,15 @@ def _to_float32_sticky(value: Expr) -> Expr:
     return odd.unless(double.differs(double), _F32_NAN).bitcast("f4")
 
 
-def _drop_bits_to_even(bits: Expr, count: int, offset: int = 0) -> Expr:
-    return bits + (offset + (1 << count - 1) - 1) + (bits >> count & 1) >> count
+def _drop_bits_to_even(bits: Expr, count: int) -> Expr:
+    return bits + ((1 << count - 1) - 1) + (bits >> count & 1) >> count
 
 
 def _encode_bfloat16(value: Expr, cast: Cast) -> Expr:
     bits = value.bitcast("u4")
+    if cast.src.bits <= 8 and not cast.saturate:  # Nothing to round.
+        exact = (bits >> 16).convert("u2")
+        return exact.unless(_magnitude(exact) > _F32_INFINITY >> 16, _F32_NAN >> 16)
     if cast.saturate:
         largest = cast.dst.floating.largest << 16
         bits = bits.unless(_magnitude(value) > largest, bits & 0x80000000 | largest)
@@ -163,21 +178,28 @@ def _encode_scale(value: Expr, cast: Cast) -> Expr:
     return code.unless(magnitude < _F32_LEAST_SCALE, 0xFF)
 
 
-def _encode_minifloat(value: Expr, cast: Cast) -> Expr:
+def _to_bfloat16_sticky(value: Expr) -> Expr:
+    bits = value.bitcast("u4")
+    return ((bits & 0xFFFF) + 0xFFFF | bits) >> 16
+
+
+def _encode_minifloat(bits: Expr, cast: Cast) -> Expr:
+    """From bfloat16 bits, in 16-bit integers, of which a vector holds twice as many as floats."""
     dst, form = cast.dst, cast.dst.floating
-    dropped = _F32_MANTISSA - form.mantissa_bits
-    rebias = _F32_BIAS - form.bias << _F32_MANTISSA
-    magnitude = _magnitude(value)
+    magnitude = bits & 0x7FFF
     # The code after the largest is infinity or NaN, so one clamp serves both overflow rules.
     top = form.largest if cast.saturate else form.largest + 1
-    clamped = magnitude.at_most((top << dropped) + rebias)
-    # Adding a power of two whose last place is the subnormal step makes the CPU round to it.
-    anchor = 2.0 ** (dropped + 1 - form.bias)
-    subnormal = (clamped.bitcast("f4") + anchor).bitcast("i4") & 0xFF
-    code = _drop_bits_to_even(clamped, dropped, -rebias)
-    code = code.unless(clamped < rebias + (1 << _F32_MANTISSA), subnormal)
-    signed = code | value.bitcast("i4") >> 32 - dst.bits & dst.sign_bit
+    rebias = _F32_BIAS - form.bias << _BF16_MANTISSA
+    clamped = magnitude.at_most((top << _BF16_MANTISSA - form.mantissa_bits) + rebias)
+    # The result's code with 8 bits of fraction. It is linear in the source's code, but for the
+    # binades that become subnormal: from half the least of those, each doubles the slope.
+    floor = rebias - (form.mantissa_bits + 1 << _BF16_MANTISSA)
+    fixed = clamped.at_least(floor) - floor
+    for binade in range(form.mantissa_bits + 1):
+        fixed = fixed + (fixed.at_least(0x100 << binade) - (0x100 << binade))
+    code = _drop_bits_to_even(fixed, 8)
+    signed = code | bits >> 16 - dst.bits & dst.sign_bit
     if form.nan == dst.sign_bit:  # That pattern is NaN, so there is no negative zero.
         signed = signed.unless(code.equals(0), 0)
     nan = form.largest if form.nan is None else form.nan
-    return signed.unless(magnitude > _F32_INFINITY, nan)
+    return signed.unless(magnitude.bitcast("i2") > _F32_INFINITY >> 16, nan)

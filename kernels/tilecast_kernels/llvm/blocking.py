@@ -10,22 +10,26 @@ from tilecast_kernels.llvm.tiling import Table
 from tilecast_kernels.nest import Bound, Loop, Nest, Step
 
 LINE_BYTES = 64
-SMALL_BLOCK_BYTES = 16 << 10
-LARGE_BLOCK_BYTES = 128 << 10
-LONG_RUN_BYTES = 2048
-WRITE_WEIGHT = 1
-SRC_ORDER = False
+# Bytes read plus written. Blocks are as small as long runs allow, to stay in the first cache.
+SMALL_BLOCK_BYTES = 8 << 10
+LARGE_BLOCK_BYTES = 256 << 10
+# Blocks follow each other in source order, so a short read run is soon continued.
+READ_RUN_BYTES = 256
+WRITE_RUN_BYTES = 512
 _TILE_MULTIPLE = 32
 _ALIASING_BYTES = 512
 
 
-class Blocks(NamedTuple):
-    """Where each block starts, in elements, and which of the distinct `kinds` it is."""
+class Parts(NamedTuple):
+    """Where each part of a nest starts, in elements, and which of the distinct `kinds` it is."""
 
     src_offsets: Table
     dst_offsets: Table
     kind_indices: Table
     kinds: list[Nest]
+
+    def last_src_offsets(self) -> list[int]:
+        return [int(self.src_offsets[self.kind_indices == k].max()) for k in range(len(self.kinds))]
 
 
 def _run(strides: Sequence[int], loops: Sequence[Loop], takes: Sequence[int]) -> tuple[int, int]:
@@ -49,14 +53,30 @@ def block_extents(step: Step) -> tuple[int, ...]:
     while True:
         read_run, read_loop = _run(reads, loops, takes)
         write_run, write_loop = _run(writes, loops, takes)
-        read_run, write_run = read_run * cast.src.itemsize, write_run * cast.dst.itemsize
+        read_share = read_run * cast.src.itemsize / READ_RUN_BYTES
+        write_share = write_run * cast.dst.itemsize / WRITE_RUN_BYTES
+        limit = SMALL_BLOCK_BYTES if min(read_share, write_share) >= 1 else LARGE_BLOCK_BYTES
         traffic = math.prod(takes) * (cast.src.itemsize + cast.dst.itemsize)
-        write_run //= WRITE_WEIGHT
-        long_enough = min(read_run, write_run) >= LONG_RUN_BYTES
-        if read_loop < 0 or traffic * 1.5 > (SMALL_BLOCK_BYTES if long_enough else LARGE_BLOCK_BYTES):
+        if read_loop < 0 or traffic * 1.5 > limit:
+            # Finishing a loop that is more than half taken joins its runs into one.
+            if write_loop >= 0 and loops[write_loop].extent < 2 * takes[write_loop]:
+                takes[write_loop] = loops[write_loop].extent
             return tuple(_even_take(loop.extent, t) for loop, t in zip(loops, takes, strict=True))
-        grown = read_loop if read_run < write_run else write_loop
+        grown = read_loop if read_share < write_share else write_loop
         takes[grown] = min(2 * takes[grown], loops[grown].extent)
+
+
+def claim_extents(nest: Nest, takes: Sequence[int], size: int) -> tuple[int, ...]:
+    """Whole blocks that follow each other, up to about `size` elements."""
+    extents = list(takes)
+    for index in reversed(_source_order(nest)):
+        times = max(1, size // math.prod(extents))
+        extents[index] = min(takes[index] * times, nest.loops[index].extent)
+    return tuple(extents)
+
+
+def _source_order(nest: Nest) -> list[int]:
+    return sorted(range(len(nest.loops)), key=lambda index: -nest.loops[index].src_stride)
 
 
 def _even_take(extent: int, take: int) -> int:
@@ -80,7 +100,7 @@ def stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], in
             # Many rows a large power of two apart would fight over a few sets of the cache.
             aliases = stride >= size and stride * itemsize % (4 * _ALIASING_BYTES) == 0
             if not in_run or stride > size or aliases:
-                stride = -(-size // line) * line if in_run else size
+                stride = -(-size // line) * line + line if in_run else size
                 stride += line * (stride * itemsize % _ALIASING_BYTES == 0)
                 in_run = False
             size += (take - 1) * stride
@@ -89,12 +109,11 @@ def stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], in
     return tuple(reversed(strides)), -(-size // line) * line
 
 
-def cut(nest: Nest, takes: Sequence[int]) -> Blocks:
-    """Blocks differ only at the ends of loops and at bounds, so there are few kinds of them."""
+def cut(nest: Nest, takes: Sequence[int]) -> Parts:
+    """Parts differ only at the ends of loops and at bounds, so there are few kinds of them."""
     loops = nest.loops
-    cuts = [index for index, loop in enumerate(loops) if takes[index] < loop.extent]
-    if SRC_ORDER:
-        cuts.sort(key=lambda i: -loops[i].src_stride)
+    takes = [min(take, loop.extent) for take, loop in zip(takes, loops, strict=True)]
+    cuts = [index for index in _source_order(nest) if takes[index] < loops[index].extent]
     meshed = np.ix_(*(np.arange(0, loops[index].extent, takes[index]) for index in cuts))
     starts = dict(zip(cuts, meshed, strict=True))
     shape = tuple(axis.size for axis in meshed)
@@ -125,7 +144,9 @@ def cut(nest: Nest, takes: Sequence[int]) -> Blocks:
         limits = numbers[len(loops) :]
         kinds.append(
             nest._replace(
-                loops=tuple(loop._replace(extent=n) for loop, n in zip(loops, numbers, strict=False)),
+                loops=tuple(
+                    loop._replace(extent=n) for loop, n in zip(loops, numbers, strict=False)
+                ),
                 bounds=tuple(map(Bound, limits[::2], limits[1::2])),
             )
         )
@@ -133,4 +154,4 @@ def cut(nest: Nest, takes: Sequence[int]) -> Blocks:
         np.broadcast_to(position(strides), shape).ravel()
         for strides in ([loop.src_stride for loop in loops], [loop.dst_stride for loop in loops])
     )
-    return Blocks(src, dst, kind_indices, kinds)
+    return Parts(src, dst, kind_indices, kinds)

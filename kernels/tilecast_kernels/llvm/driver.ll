@@ -3,11 +3,14 @@
 ; advance in small turns, so that reading, shuffling and writing overlap.
 ; schedule.py builds the tables. Every field is 64 bits wide, and offsets count bytes.
 
-%Job   = type { ptr, ptr, ptr, i64, i64, i64, i64, i64 }
-               ; src, dst, blocks, block count, blocks per claim, stage size, streaming, cursor
-%Block = type { i64, i64, ptr }            ; src offset, dst offset, kind; an idle one ends the table
-%Kind  = type { ptr, i64, ptr, i64, ptr, i64, i64 }
-               ; strips and count, reads and count, writes and count, whether it has padding
+%Job   = type { ptr, ptr, ptr, i64, i64, i64, i64 }
+               ; src, dst, claims, claim count, stage size, streaming, cursor
+%Claim = type { i64, i64, ptr, i64 }
+               ; src offset, dst offset, its blocks and their count; an idle one ends the table
+%Block = type { i64, i64, ptr }            ; src offset, dst offset, kind
+%Kind  = type { ptr, i64, ptr, i64, ptr, i64, i64, i64 }
+               ; strips and count, reads and count, writes and count, whether it has padding,
+               ; and the length of its written runs, where the next block can carry them on
 %Strip = type { ptr, ptr, i64, i64, i64, i64, i64 }
                ; tile function, its offsets, src offset, stage offset, count, src step, stage step
 %Read  = type { i64, i64 }                 ; src offset, length
@@ -58,30 +61,34 @@ exit:
 }
 
 ; The partial cache lines at the ends of a run take ordinary stores, which would stall on a miss.
-define internal void @prefetch_ends(ptr %dst, ptr %write) alwaysinline {
+define internal void @prefetch_ends(ptr %dst, ptr %write, i64 %carried, i64 %carry) alwaysinline {
   %start = call ptr @offset(ptr %dst, ptr %write, i64 1)
   %end = call ptr @offset(ptr %start, ptr %write, i64 2)
   %ends = call i64 @number(ptr %write, i64 3)
-  call void @prefetch_partial(ptr %start, i64 %ends, i64 1, ptr %write)
-  call void @prefetch_partial(ptr %end, i64 %ends, i64 2, ptr %write)
+  call void @prefetch_partial(ptr %start, i64 %ends, i64 1, i64 %carried, ptr %write)
+  call void @prefetch_partial(ptr %end, i64 %ends, i64 2, i64 %carry, ptr %write)
   ret void
 }
 
-define internal void @prefetch_partial(ptr %at, i64 %ends, i64 %which, ptr %harmless) alwaysinline {
+define internal void @prefetch_partial(ptr %at, i64 %ends, i64 %which, i64 %carry, ptr %harmless) alwaysinline {
   %address = ptrtoint ptr %at to i64
   %within = and i64 %address, 63
   %flag = and i64 %ends, %which
   %both = mul i64 %within, %flag
   %partial = icmp ne i64 %both, 0
-  %target = select i1 %partial, ptr %at, ptr %harmless
+  %stored_here = icmp eq i64 %carry, 0
+  %wanted = and i1 %partial, %stored_here
+  %target = select i1 %wanted, ptr %at, ptr %harmless
   call void @llvm.prefetch.p0(ptr %target, i32 0, i32 2, i32 1)
   ret void
 }
 
-; A piece of a run. Inside the run, a line belongs to the piece in which it ends.
-define internal void @write_out(ptr %stage, ptr %dst, ptr %write, i1 %streaming) alwaysinline {
+; A piece of a run. A line belongs to the piece in which it ends. That holds across blocks too
+; where one continues the other's runs: `carried` says that the bytes before this run are in the
+; gap before it in `staged`, and `carry` is the run's length if its end is to go to `stage` so.
+define internal void @write_out(ptr %staged, ptr %stage, ptr %dst, ptr %write, i1 %streaming, i1 %carried, i64 %carry) alwaysinline {
 entry:
-  %from = call ptr @offset(ptr %stage, ptr %write, i64 0)
+  %from = call ptr @offset(ptr %staged, ptr %write, i64 0)
   %to = call ptr @offset(ptr %dst, ptr %write, i64 1)
   %length = call i64 @number(ptr %write, i64 2)
   %ends = call i64 @number(ptr %write, i64 3)
@@ -96,7 +103,8 @@ split:
   %to_line = and i64 %back, 63
   %head = call i64 @llvm.umin.i64(i64 %to_line, i64 %length)
   %is_first = trunc i64 %ends to i1
-  %begin = select i1 %is_first, i64 %head, i64 %back
+  %starts_afresh = icmp ugt i1 %is_first, %carried
+  %begin = select i1 %starts_afresh, i64 %head, i64 %back
   %has_head = icmp sgt i64 %begin, 0
   br i1 %has_head, label %write_head, label %lines
 write_head:
@@ -118,7 +126,19 @@ rest:
   %is_last = icmp uge i64 %ends, 2
   %left = icmp sgt i64 %tail, 0
   %has_tail = and i1 %is_last, %left
-  br i1 %has_tail, label %write_tail, label %exit
+  br i1 %has_tail, label %place_tail, label %exit
+place_tail:
+  %carries = icmp ne i64 %carry, 0
+  br i1 %carries, label %carry_tail, label %write_tail
+carry_tail:
+  %last_line = sub i64 %length, 64
+  %tail_from = getelementptr i8, ptr %from, i64 %last_line
+  %gap = sub i64 %last_line, %carry
+  %next_piece = call ptr @offset(ptr %stage, ptr %write, i64 0)
+  %tail_to = getelementptr i8, ptr %next_piece, i64 %gap
+  %tail_bytes = load <8 x i64>, ptr %tail_from, align 1
+  store <8 x i64> %tail_bytes, ptr %tail_to, align 1
+  br label %exit
 write_tail:
   call void @llvm.memcpy.p0.p0.i64(ptr %line_to, ptr %line_from, i64 %tail, i1 false)
   br label %exit
@@ -127,11 +147,12 @@ exit:
 }
 
 ; One pipeline beat: fill `stage` from block `now`, drain `staged` to block `before`.
-define internal void @beat(ptr %job, ptr %before, ptr %now, ptr %after, ptr %staged, ptr %stage) alwaysinline {
+; Returns whether the ends of the drained runs were carried on.
+define internal i1 @beat(ptr %job, ptr %before, ptr %now, ptr %after, ptr %staged, ptr %stage, i1 %carried) alwaysinline {
 entry:
   %src = call ptr @pointer(ptr %job, i64 0)
   %dst = call ptr @pointer(ptr %job, i64 1)
-  %mode = call i64 @number(ptr %job, i64 6)
+  %mode = call i64 @number(ptr %job, i64 5)
   %streaming = icmp ne i64 %mode, 0
 
   %now_src = call ptr @offset(ptr %src, ptr %now, i64 0)
@@ -149,6 +170,12 @@ entry:
   %before_kind = call ptr @pointer(ptr %before, i64 2)
   %writes = call ptr @pointer(ptr %before_kind, i64 4)
   %write_count = call i64 @number(ptr %before_kind, i64 5)
+
+  %carry = call i64 @carry_length(ptr %before, ptr %now)
+  %carries = icmp ne i64 %carry, 0
+  %next_carry = call i64 @carry_length(ptr %now, ptr %after)
+  %both_carry = mul i64 %carry, %next_carry
+  %has_ends = icmp eq i64 %both_carry, 0
 
   ; Each list is spread evenly over the turns: entry i is due once i * turns < turn * count.
   %most_moves = call i64 @llvm.umax.i64(i64 %read_count, i64 %write_count)
@@ -181,9 +208,11 @@ try_write:
   br i1 %write_due, label %write, label %end_turn
 write:
   %write_record = getelementptr %Write, ptr %writes, i64 %write_index
-  call void @write_out(ptr %staged, ptr %before_dst, ptr %write_record, i1 %streaming)
+  call void @write_out(ptr %staged, ptr %stage, ptr %before_dst, ptr %write_record, i1 %streaming, i1 %carried, i64 %carry)
+  br i1 %has_ends, label %ends, label %end_turn
+ends:
   ; Neighbouring blocks are mostly alike, so this piece tells where the next block's ends are.
-  call void @prefetch_ends(ptr %now_dst, ptr %write_record)
+  call void @prefetch_ends(ptr %now_dst, ptr %write_record, i64 %carry, i64 %next_carry)
   br label %end_turn
 end_turn:
   %next_read = call i64 @advance(i64 %read_index, i1 %read_due)
@@ -191,7 +220,22 @@ end_turn:
   %next_write = call i64 @advance(i64 %write_index, i1 %write_due)
   br label %begin_turn
 exit:
-  ret void
+  ret i1 %carries
+}
+
+; The length of the runs of `block` if `next` continues every one of them, and else 0.
+define internal i64 @carry_length(ptr %block, ptr %next) alwaysinline {
+  %kind = call ptr @pointer(ptr %block, i64 2)
+  %next_kind = call ptr @pointer(ptr %next, i64 2)
+  %start = call i64 @number(ptr %block, i64 1)
+  %next_start = call i64 @number(ptr %next, i64 1)
+  %length = call i64 @number(ptr %kind, i64 7)
+  %end = add i64 %start, %length
+  %alike = icmp eq ptr %kind, %next_kind
+  %adjoins = icmp eq i64 %end, %next_start
+  %continues = and i1 %alike, %adjoins
+  %carry = select i1 %continues, i64 %length, i64 0
+  ret i64 %carry
 }
 
 define internal i1 @due(i64 %index, i64 %count, i64 %turn, i64 %turns) alwaysinline {
@@ -219,48 +263,72 @@ define internal void @run_strip(ptr %src, ptr %stage, ptr %strip) alwaysinline {
   ret void
 }
 
-; The block that this thread takes after `index`. Threads claim a few at a time from one cursor.
-define internal i64 @following(ptr %job, i64 %index) alwaysinline {
+; Fill in `block` with the next of this thread's `claim`, or of a new one when that is used up.
+define internal void @take_block(ptr %job, ptr %claim, ptr %block) alwaysinline {
 entry:
+  %unused = call i64 @number(ptr %claim, i64 3)
+  %used_up = icmp eq i64 %unused, 0
+  br i1 %used_up, label %renew, label %take
+renew:
+  %claims = call ptr @pointer(ptr %job, i64 2)
   %count = call i64 @number(ptr %job, i64 3)
-  %per_claim = call i64 @number(ptr %job, i64 4)
-  %next = add i64 %index, 1
-  %within = urem i64 %next, %per_claim
-  %used_up = icmp eq i64 %within, 0
-  br i1 %used_up, label %claim, label %exit
-claim:
-  %cursor = getelementptr %Job, ptr %job, i64 0, i32 7
-  %claimed = atomicrmw add ptr %cursor, i64 %per_claim monotonic
-  br label %exit
-exit:
-  %taken = phi i64 [ %next, %entry ], [ %claimed, %claim ]
-  %or_idle = call i64 @llvm.umin.i64(i64 %taken, i64 %count)
-  ret i64 %or_idle
+  %cursor = getelementptr %Job, ptr %job, i64 0, i32 6
+  %claimed = atomicrmw add ptr %cursor, i64 1 monotonic
+  %or_idle = call i64 @llvm.umin.i64(i64 %claimed, i64 %count)
+  %record = getelementptr %Claim, ptr %claims, i64 %or_idle
+  call void @llvm.memcpy.p0.p0.i64(ptr %claim, ptr %record, i64 32, i1 false)
+  br label %take
+take:
+  %relative = call ptr @pointer(ptr %claim, i64 2)
+  call void @llvm.memcpy.p0.p0.i64(ptr %block, ptr %relative, i64 24, i1 false)
+  %src_base = call i64 @number(ptr %claim, i64 0)
+  %dst_base = call i64 @number(ptr %claim, i64 1)
+  call void @increase(ptr %block, i64 0, i64 %src_base)
+  call void @increase(ptr %block, i64 1, i64 %dst_base)
+  call void @increase(ptr %claim, i64 2, i64 24)
+  call void @increase(ptr %claim, i64 3, i64 -1)
+  ret void
+}
+
+define internal void @increase(ptr %record, i64 %field, i64 %amount) alwaysinline {
+  %at = getelementptr i64, ptr %record, i64 %field
+  %value = load i64, ptr %at
+  %sum = add i64 %value, %amount
+  store i64 %sum, ptr %at
+  ret void
 }
 
 ; `stages` is this thread's own: two staging buffers.
 define void @kernel(ptr %job, ptr %stages) nounwind {
 entry:
-  %blocks = call ptr @pointer(ptr %job, i64 2)
-  %idle = call i64 @number(ptr %job, i64 3)
-  %stage_size = call i64 @number(ptr %job, i64 5)
+  %claim = alloca %Claim
+  %slot0 = alloca %Block
+  %slot1 = alloca %Block
+  %slot2 = alloca %Block
+  %claims = call ptr @pointer(ptr %job, i64 2)
+  %count = call i64 @number(ptr %job, i64 3)
+  %idle_claim = getelementptr %Claim, ptr %claims, i64 %count
+  %idle_block = call ptr @pointer(ptr %idle_claim, i64 2)
+  %idle = call ptr @pointer(ptr %idle_block, i64 2)
+  %stage_size = call i64 @number(ptr %job, i64 4)
   %second_stage = getelementptr i8, ptr %stages, i64 %stage_size
-  %first = call i64 @following(ptr %job, i64 -1)
+  store %Claim zeroinitializer, ptr %claim
+  call void @llvm.memcpy.p0.p0.i64(ptr %slot0, ptr %idle_block, i64 24, i1 false)
+  call void @take_block(ptr %job, ptr %claim, ptr %slot1)
   br label %loop
 loop:
-  %before = phi i64 [ %idle, %entry ], [ %now, %run ]
-  %now = phi i64 [ %first, %entry ], [ %after, %run ]
+  %before = phi ptr [ %slot0, %entry ], [ %now, %run ]
+  %now = phi ptr [ %slot1, %entry ], [ %after, %run ]
+  %after = phi ptr [ %slot2, %entry ], [ %before, %run ]
   %stage = phi ptr [ %stages, %entry ], [ %staged, %run ]
   %staged = phi ptr [ %second_stage, %entry ], [ %stage, %run ]
   %stage_kind = phi ptr [ null, %entry ], [ %staged_kind, %run ]
   %staged_kind = phi ptr [ null, %entry ], [ %kind, %run ]
-  %after = call i64 @following(ptr %job, i64 %now)
-  %before_block = getelementptr %Block, ptr %blocks, i64 %before
-  %now_block = getelementptr %Block, ptr %blocks, i64 %now
-  %after_block = getelementptr %Block, ptr %blocks, i64 %after
+  %carried = phi i1 [ false, %entry ], [ %carries, %run ]
+  call void @take_block(ptr %job, ptr %claim, ptr %after)
 
   ; Tiles leave padding alone, so its zeros last while a buffer holds blocks of one kind.
-  %kind = call ptr @pointer(ptr %now_block, i64 2)
+  %kind = call ptr @pointer(ptr %now, i64 2)
   %padding = call i64 @number(ptr %kind, i64 6)
   %padded = icmp ne i64 %padding, 0
   %changed = icmp ne ptr %kind, %stage_kind
@@ -270,8 +338,8 @@ clear:
   call void @llvm.memset.p0.i64(ptr %stage, i8 0, i64 %stage_size, i1 false)
   br label %run
 run:
-  call void @beat(ptr %job, ptr %before_block, ptr %now_block, ptr %after_block, ptr %staged, ptr %stage)
-  %drained = icmp eq i64 %now, %idle
+  %carries = call i1 @beat(ptr %job, ptr %before, ptr %now, ptr %after, ptr %staged, ptr %stage, i1 %carried)
+  %drained = icmp eq ptr %kind, %idle
   br i1 %drained, label %exit, label %loop
 exit:
   ; Streaming stores are weakly ordered.

@@ -29,6 +29,8 @@ def host() -> Target:
         detected = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM has no feature probe on some systems; the CPU's name then serves.
         detected = ""
+    # AMD's SSE4a has no AVX encoding, and one such instruction among AVX code stalls the core.
+    detected = detected.replace("+sse4a", "-sse4a")
     features = ",".join(filter(None, (detected, os.environ.get("TILECAST_CPU_FEATURES"))))
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 

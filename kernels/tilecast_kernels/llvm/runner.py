@@ -11,7 +11,7 @@ import numpy as np
 
 from tilecast_kernels.llvm.blocking import LINE_BYTES
 from tilecast_kernels.llvm.jit import Compiled, compile_kernel
-from tilecast_kernels.llvm.schedule import Schedule, address, make_schedule
+from tilecast_kernels.llvm.schedule import address, make_schedule
 from tilecast_kernels.llvm.threads import run_together, thread_count
 from tilecast_kernels.llvm.tiles import Tile
 from tilecast_kernels.nest import Step
@@ -19,12 +19,10 @@ from tilecast_kernels.nest import Step
 # A smaller result may well be read from cache next, so it is not written around the cache.
 STREAMING_MIN_BYTES = 8 << 20
 BYTES_PER_THREAD = 1 << 20
-CLAIM_BYTES = 4 << 20
+CLAIM_BYTES = 4 << 20  # Past a huge page, so that threads seldom fault on the same one.
 _CLAIMS_PER_THREAD = 8
 _CACHED_TILES = 512
-# A longer block table is made anew for each call, which then costs a percent or two.
-_MAX_KEPT_BLOCKS = 1 << 15
-_Job = ctypes.c_int64 * 8
+_Job = ctypes.c_int64 * 7
 _per_thread = threading.local()
 
 
@@ -55,35 +53,26 @@ def _stages(nbytes: int) -> int:
 
 class StepRunner:
     def __init__(self, step: Step) -> None:
-        self._step = step
-        self._driver = _driver()
+        self._driver = _driver()[0]
         self._tiles: dict[Tile, Compiled] = {}  # Keeps their code alive.
-        self._kept: Schedule | None = None
-        self._traffic = step.src_nbytes + step.dst_nbytes
         self._streaming = step.dst_nbytes >= STREAMING_MIN_BYTES
+        traffic = step.src_nbytes + step.dst_nbytes
+        self._threads = max(1, min(thread_count(), traffic // BYTES_PER_THREAD))
+        share = step.dst_nbytes // (_CLAIMS_PER_THREAD * self._threads)
+        claim_nbytes = CLAIM_BYTES if self._threads == 1 else min(CLAIM_BYTES, share)
+        claim_size = claim_nbytes // step.cast.dst.itemsize
+        self._schedule = make_schedule(step, claim_size, self._tile_address)
+        self._claims = address(self._schedule.claims), self._schedule.claim_count
 
     def _tile_address(self, tile: Tile) -> int:
         return self._tiles.setdefault(tile, _compile_tile(tile)).address
 
     def __call__(self, src: Any, dst: Any) -> None:
-        schedule = self._kept or make_schedule(self._step, self._tile_address)
-        count = schedule.block_count
-        if count <= _MAX_KEPT_BLOCKS:
-            self._kept = schedule
-        threads = max(1, min(thread_count(), self._traffic // BYTES_PER_THREAD))
-        claims = max(self._step.dst_nbytes // CLAIM_BYTES, _CLAIMS_PER_THREAD * threads)
-        job = _Job(
-            src.ctypes.data,
-            dst.ctypes.data,
-            address(schedule.blocks),
-            count,
-            -(-count // claims),
-            schedule.stage_nbytes,
-            self._streaming,
-        )
+        stage_nbytes = self._schedule.stage_nbytes
+        job = _Job(src.ctypes.data, dst.ctypes.data, *self._claims, stage_nbytes, self._streaming)
 
-        # The default keeps everything alive for a helper, should this thread be interrupted.
-        def work(_in_use: object = (self, schedule, src, dst)) -> None:
-            self._driver[0](job, _stages(2 * schedule.stage_nbytes))
+        # The default keeps the arrays alive for a helper, should this thread be interrupted.
+        def work(_in_use: object = (src, dst)) -> None:
+            self._driver(job, _stages(2 * stage_nbytes))
 
-        run_together(work, threads)
+        run_together(work, self._threads)

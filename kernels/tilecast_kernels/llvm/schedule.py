@@ -5,55 +5,93 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilecast_kernels.llvm.blocking import LINE_BYTES, block_extents, cut, stage_strides
+from tilecast_kernels.llvm.blocking import (
+    LINE_BYTES,
+    Parts,
+    block_extents,
+    claim_extents,
+    cut,
+    stage_strides,
+)
 from tilecast_kernels.llvm.tiles import Tile
 from tilecast_kernels.llvm.tiling import Cover, Span, Table, cover, grid
 from tilecast_kernels.nest import Bound, Box, Nest, Step, data_boxes
 
-READ_PIECE_BYTES = 1024
+# The turns of the pipeline. A longer burst of prefetches would wait for free miss buffers.
+READ_PIECE_BYTES = 256
 WRITE_PIECE_BYTES = 1024
 _FIRST, _LAST = 1, 2
 
 
 class Schedule(NamedTuple):
-    blocks: Table
+    claims: Table
     stage_nbytes: int
-    tables: list[Table]  # What `blocks` points into.
+    tables: list[Table]  # What `claims` points into.
 
     @property
-    def block_count(self) -> int:
-        return len(self.blocks) - 1
+    def claim_count(self) -> int:
+        return len(self.claims) - 1
 
 
 def address(table: Table) -> int:
     return table.ctypes.data
 
 
-def make_schedule(step: Step, tile_address: Callable[[Tile], int]) -> Schedule:
+def make_schedule(step: Step, claim_size: int, tile_address: Callable[[Tile], int]) -> Schedule:
+    """Threads claim parts of about `claim_size` elements, and work through their blocks in order.
+
+    Equal claims share a table of blocks, so a schedule stays small however large the tensor is.
+    """
     nest, cast = step
     takes = block_extents(step)
     strides, stage_size = stage_strides(step, takes)
-    blocks = cut(nest, takes)
+    claims = cut(nest, claim_extents(nest, takes, claim_size))
+    blocks = [cut(kind, takes) for kind in claims.kinds]
+
+    furthest: dict[Nest, int] = {}  # The last source offset at which each kind of block starts.
+    for claim_start, parts in zip(claims.last_src_offsets(), blocks, strict=True):
+        for kind, start in zip(parts.kinds, parts.last_src_offsets(), strict=True):
+            furthest[kind] = max(furthest.get(kind, 0), claim_start + start)
 
     tables = []
-    kinds = np.zeros((len(blocks.kinds) + 1, 7), np.int64)  # The last is the idle kind.
-    for index, kind in enumerate(blocks.kinds):
-        readable = nest.src_size - int(blocks.src_offsets[blocks.kind_indices == index].max())
-        boxes = list(data_boxes(kind))
-        covers = [_cover_box(Step(kind, cast), box, strides, readable) for box in boxes]
-        strips = _stack(7, (_strip_records(each, tile_address(each.tile)) for each in covers))
-        written = kind._replace(bounds=tuple(Bound(b.written, b.written) for b in kind.bounds))
-        reads = _reads(kind, boxes, cast.src.itemsize)
-        writes = _writes(written, strides, cast.dst.itemsize)
-        lists = (strips, reads, writes)
-        kinds[index] = *(n for t in lists for n in (address(t), len(t))), kind.writes_zeros
-        tables += [*lists, *(each.offsets for each in covers)]
+    records: dict[Nest, int] = {}
+    for kind, start in furthest.items():
+        own = _kind_tables(Step(kind, cast), strides, nest.src_size - start, tile_address)
+        records[kind] = address(own[0])
+        tables += own
 
-    table = np.zeros((blocks.kind_indices.size + 1, 3), np.int64)
-    table[:-1, 0] = blocks.src_offsets * cast.src.itemsize
-    table[:-1, 1] = blocks.dst_offsets * cast.dst.itemsize
-    table[:, 2] = address(kinds) + np.append(blocks.kind_indices, len(kinds) - 1) * kinds.strides[0]
-    return Schedule(table, stage_size * cast.dst.itemsize, [kinds, *tables])
+    def link(parts: Parts, fields: Sequence[Sequence[int]]) -> Table:
+        offsets = parts.src_offsets * cast.src.itemsize, parts.dst_offsets * cast.dst.itemsize
+        return np.column_stack([*offsets, np.array(fields, np.int64)[parts.kind_indices]])
+
+    block_tables = [link(parts, [[records[kind]] for kind in parts.kinds]) for parts in blocks]
+    claim_table = link(claims, [[address(table), len(table)] for table in block_tables])
+    return Schedule(
+        np.vstack([claim_table, [0, 0, address(_IDLE_BLOCK), 1]]),
+        stage_size * cast.dst.itemsize + LINE_BYTES,
+        tables + block_tables,
+    )
+
+
+_IDLE_KIND = np.zeros(8, np.int64)
+_IDLE_BLOCK = np.array([0, 0, address(_IDLE_KIND)], np.int64)
+
+
+def _kind_tables(
+    block: Step, strides: Sequence[int], readable: int, tile_address: Callable[[Tile], int]
+) -> list[Table]:
+    """The record of a kind of block, and then the tables that it points to."""
+    kind, cast = block
+    boxes = list(data_boxes(kind))
+    covers = [_cover_box(block, box, strides, readable) for box in boxes]
+    strips = _stack(7, (_strip_records(each, tile_address(each.tile)) for each in covers))
+    reads = _reads(kind, boxes, cast.src.itemsize)
+    written = kind._replace(bounds=tuple(Bound(b.written, b.written) for b in kind.bounds))
+    writes, carry = _writes(written, strides, cast.dst.itemsize)
+    lists = [strips, reads, writes]
+    fields = [number for table in lists for number in (address(table), len(table))]
+    record = np.array([*fields, kind.writes_zeros, carry], np.int64)
+    return [record, *lists, *(each.offsets for each in covers)]
 
 
 def _stack(width: int, parts: Iterable[Table]) -> Table:
@@ -73,7 +111,7 @@ def _cover_box(step: Step, box: Box, stage_strides: Sequence[int], readable: int
     end = src_offset + 1 + sum((span.extent - 1) * span.src for span in spans)
     covered = cover(spans, cast, readable - end)
     covered.strips[:, 0] += src_offset * cast.src.itemsize
-    covered.strips[:, 1] += box.offset(stage_strides) * cast.dst.itemsize
+    covered.strips[:, 1] += box.offset(stage_strides) * cast.dst.itemsize + LINE_BYTES
     return covered
 
 
@@ -128,7 +166,13 @@ def _reads(kind: Nest, boxes: Iterable[Box], itemsize: int) -> Table:
     return np.ascontiguousarray(_pieces(runs * itemsize, READ_PIECE_BYTES)[:, [0, 2]])
 
 
-def _writes(kind: Nest, stage_strides: Sequence[int], itemsize: int) -> Table:
+def _writes(kind: Nest, stage_strides: Sequence[int], itemsize: int) -> tuple[Table, int]:
+    """The pieces, and the runs' length if they are alike and each has a free line before it."""
     strides = [loop.dst_stride for loop in kind.loops]
     runs = _merge(_stack(3, (_runs(box, strides, stage_strides, 0) for box in data_boxes(kind))), 0)
-    return np.ascontiguousarray(_pieces(runs * itemsize, WRITE_PIECE_BYTES)[:, [1, 0, 2, 3]])
+    runs = runs * itemsize + (0, LINE_BYTES, 0)
+    length = int(runs[:, 2].max(initial=0))
+    alike = length >= LINE_BYTES and (runs[:, 2] == length).all()
+    apart = (np.diff(np.sort(runs[:, 1])) >= length + LINE_BYTES).all()
+    pieces = np.ascontiguousarray(_pieces(runs, WRITE_PIECE_BYTES)[:, [1, 0, 2, 3]])
+    return pieces, length if alike and apart else 0

@@ -1,7 +1,7 @@
 """The register tiles. Each reads source elements, casts them, and writes them to the stage.
 
 Transposes shuffle only within 16-byte lanes, which is one instruction on x86 and Arm alike, and
-work on two lanes at once. They do so at the narrower end of the cast.
+work on two lanes at once. They do so before or after the cast, mostly at its narrower end.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,6 @@ from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.llvm.vector_ir import TileWriter, Vector
 
 LANE_BYTES = 16
-
-
-def narrow_itemsize(cast: Cast) -> int:
-    return min(cast.src.itemsize, cast.dst.itemsize)
 
 
 @dataclass(frozen=True)
@@ -69,6 +65,7 @@ class Transpose:
     """
 
     cast: Cast
+    casts_first: bool
     cell: int
     rows: int
     cols: int
@@ -89,9 +86,9 @@ class _TransposeWriter:
     def __init__(self, tile: Transpose) -> None:
         self._tile = tile
         self._writer = TileWriter(tile.cast)
-        self._lane = LANE_BYTES // narrow_itemsize(tile.cast)
+        self._itemsize = (tile.cast.dst if tile.casts_first else tile.cast.src).itemsize
+        self._lane = LANE_BYTES // self._itemsize
         self._cells = cells = self._lane // tile.cell
-        self._casts_first = tile.cast.dst.itemsize < tile.cast.src.itemsize
         self._origins = [(0, 0)]
         if tile.rows == 2 * cells and not tile.cols_adjoin:
             self._origins.append((cells, 0))
@@ -117,7 +114,7 @@ class _TransposeWriter:
     def _load(self, index: int) -> Vector:
         tile, writer = self._tile, self._writer
         if not tile.rows_adjoin and index >= tile.rows:
-            return writer.zeros(len(self._origins) * self._lane, narrow_itemsize(tile.cast))
+            return writer.zeros(len(self._origins) * self._lane, self._itemsize)
         if tile.rows_adjoin:
             lanes = [writer.load(row, index * self._lane, self._lane) for row, _ in self._origins]
         else:
@@ -126,13 +123,13 @@ class _TransposeWriter:
                 writer.slice(writer.load(row + index, col * tile.cell, length), 0, self._lane)
                 for row, col in self._origins
             ]
-        return writer.cast(writer.join(lanes)) if self._casts_first else writer.join(lanes)
+        return writer.cast(writer.join(lanes)) if tile.casts_first else writer.join(lanes)
 
     def _store(self, index: int, vector: Vector) -> None:
         tile, writer = self._tile, self._writer
         if index * self._cells >= self._rows * tile.cols:
             return
-        if not self._casts_first:
+        if not tile.casts_first:
             vector = self._cast_keeping_zeros(index, vector)
         if len(self._origins) == 2 and self._origins[1][0]:
             writer.store(vector, tile.rows + index)
@@ -151,7 +148,10 @@ class _TransposeWriter:
 
     def _cast_keeping_zeros(self, index: int, vector: Vector) -> Vector:
         tile, cast = self._tile, self._writer.cast(vector)
-        if tile.rows == tile.written_rows or "scale" not in (tile.cast.src.kind, tile.cast.dst.kind):
+        if tile.rows == tile.written_rows or "scale" not in (
+            tile.cast.src.kind,
+            tile.cast.dst.kind,
+        ):
             return cast
         # A scale has no zero, so the cast has turned the padding into something else.
         picks = [

@@ -1,6 +1,7 @@
 """Choose the register tile for a box of data, and cover the box with strips of it."""
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,20 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast_kernels.casts.policy import Cast
+from tilecast_kernels.casts.recipes import recipe
 from tilecast_kernels.llvm.tiles import (
     LANE_BYTES,
     Copy,
     Repitch,
     Tile,
     Transpose,
-    narrow_itemsize,
 )
 
 Table = NDArray[np.int64]
-STRIP_BYTES = 2048
+_STRIP_BYTES = 2048
 _COPY_BYTES = 64
-_MAX_ADJOINING = 32
+_MAX_ADJOINING = 12
 _LONG_STRIP = 4
+_HEAVY_CAST = 80  # Operations for a vector of the narrower type.
+_SRC, _STAGE = operator.attrgetter("src"), operator.attrgetter("stage")
 
 
 class Span(NamedTuple):
@@ -45,6 +48,16 @@ class _Choice(NamedTuple):
     offsets: Sequence[int] = ()
 
 
+class _Shape(NamedTuple):
+    """The loops that make up the rows and columns of a transpose with `cells` to a lane."""
+
+    cells: int
+    rows: dict[Span, int]
+    cols: dict[Span, int]
+    rows_adjoin: bool = False
+    cols_adjoin: bool = False
+
+
 def grid(steps: Iterable[Table | Sequence[int]]) -> Table:
     """Every sum of one value from each list, with the last list varying fastest."""
     sums = np.zeros(1, np.int64)
@@ -55,9 +68,13 @@ def grid(steps: Iterable[Table | Sequence[int]]) -> Table:
 
 def cover(spans: Sequence[Span], cast: Cast, read_slack: int) -> Cover:
     """`read_slack` is how many elements may be read past the last one of the box."""
-    spans = sorted((span for span in spans if span.written > 1), key=lambda span: span.stage)
+    spans = sorted((span for span in spans if span.written > 1), key=_STAGE)
     choice = _choose(spans, cast, read_slack)
     return Cover(choice.tile, np.array(choice.offsets, np.int64), _strips(spans, choice, cast))
+
+
+def _narrow_itemsize(cast: Cast) -> int:
+    return min(cast.src.itemsize, cast.dst.itemsize)
 
 
 def _floor_power(number: int) -> int:
@@ -65,7 +82,7 @@ def _floor_power(number: int) -> int:
 
 
 def _choose(spans: list[Span], cast: Cast, read_slack: int) -> _Choice:
-    lane = LANE_BYTES // narrow_itemsize(cast)
+    lane = LANE_BYTES // _narrow_itemsize(cast)
     if not spans or spans[0].stage != 1 or spans[0].src != 1:
         return _transpose(spans, None, cast, read_slack)
     run, *outer = spans
@@ -73,14 +90,14 @@ def _choose(spans: list[Span], cast: Cast, read_slack: int) -> _Choice:
         return repitch
     if run.extent < lane and run.extent == _floor_power(run.extent) == run.written:
         return _transpose(outer, run, cast, read_slack)
-    length = min(_floor_power(run.extent), _COPY_BYTES // narrow_itemsize(cast), 64)
+    length = min(_floor_power(run.extent), _COPY_BYTES // _narrow_itemsize(cast))
     return _Choice(Copy(cast, length), {run: length})
 
 
 def _repitch(run: Span, outer: list[Span], cast: Cast) -> _Choice | None:
     if not outer or outer[0].stage != run.written or outer[0].src < run.extent:
         return None
-    step, narrow = outer[0], narrow_itemsize(cast)
+    step, narrow = outer[0], _narrow_itemsize(cast)
     pitch = max(step.src, step.stage)
     if run.extent * narrow >= LANE_BYTES or pitch * narrow > LANE_BYTES:
         return None
@@ -111,53 +128,62 @@ def _count(takes: dict[Span, int]) -> int:
 
 def _transpose(spans: list[Span], run: Span | None, cast: Cast, read_slack: int) -> _Choice:
     cell = run.extent if run else 1
-    cells = LANE_BYTES // narrow_itemsize(cast) // cell
+    src_size, dst_size = cast.src.itemsize, cast.dst.itemsize
+    shape = _shape(spans, cell, LANE_BYTES // _narrow_itemsize(cast) // cell, _lanes(cast))
+    casts_first = dst_size < src_size
+    # Casting a lane that is half empty, or one from very wide values, costs more than it saves.
+    wasteful = not shape.rows_adjoin and 2 * _count(shape.cols) <= shape.cells
+    if casts_first and (wasteful or src_size > 4 * dst_size) and 2 * cell * src_size <= LANE_BYTES:
+        shape, casts_first = _shape(spans, cell, LANE_BYTES // src_size // cell, 2), False
+
+    rows, cols = _count(shape.rows), _count(shape.cols)
+    written_rows = rows
+    row = next((span for span in spans if span.stage == cell), None)
+    if row and row.extent == rows and not shape.rows_adjoin:
+        written_rows = (
+            row.written if shape.cols_adjoin else max(rows, min(row.written, shape.cells))
+        )
+    widens = (
+        read_slack >= shape.cells * cell and cols != _floor_power(cols) and not shape.rows_adjoin
+    )
+    readable = shape.cells if widens else cols
+    adjoins = shape.rows_adjoin, shape.cols_adjoin
+    tile = Transpose(cast, casts_first, cell, rows, cols, readable, written_rows, *adjoins)
+    row_offsets = grid(np.arange(take) * span.src for span, take in reversed(shape.rows.items()))
+    col_offsets = grid(np.arange(take) * span.stage for span, take in reversed(shape.cols.items()))
+    takes = {**({run: cell} if run else {}), **shape.cols, **shape.rows}
+    return _Choice(tile, takes, [*row_offsets * src_size, *col_offsets * dst_size])
+
+
+def _lanes(cast: Cast) -> int:
+    """A long cast fills the registers from one lane, and would be slow to compile for two."""
+    widest = max(node.type.itemsize for node in recipe(cast))
+    operations = sum(bool(node.args) for node in recipe(cast))
+    return 1 if operations * widest // _narrow_itemsize(cast) > _HEAVY_CAST else 2
+
+
+def _shape(spans: list[Span], cell: int, cells: int, lanes: int) -> _Shape:
     row = next((span for span in spans if span.stage == cell), None)
     col = next((span for span in spans if span.src == cell and span is not row), None)
+    most = lanes * cells
 
-    def lanes(span: Span) -> int:
-        return 2 * cells if span.extent >= 2 * cells else cells
+    def narrow_and_adjoining(count: int, pitch: int, along: Span) -> bool:
+        is_narrow = count % cells != 0 and count < max(cells, _MAX_ADJOINING)
+        return is_narrow and pitch == count * cell and along.extent >= cells
 
-    def uneven(count: int) -> bool:
-        return count % cells != 0 and count <= _MAX_ADJOINING
+    def whole_lanes(among: list[Span], stride: Callable[[Span], int]) -> dict[Span, int]:
+        takes = _chain(among, stride, cell, most)
+        return takes if _count(takes) == most else _chain(among, stride, cell, cells)
 
-    rows_adjoin = cols_adjoin = False
-    if row and col:
-        rows_adjoin = row.src == col.extent * cell and row.extent >= cells and uneven(col.extent)
-        cols_adjoin = col.stage == row.written * cell and col.extent >= cells and uneven(row.written)
-    if row and col and rows_adjoin:
-        rows, cols, cols_adjoin = {row: lanes(row)}, {col: col.extent}, False
-    elif row and col and cols_adjoin:
-        rows, cols = {row: row.extent}, {col: lanes(col)}
-    else:
-        rows, cols = _free_tile(spans, col, cell, cells)
-
-    row_count, col_count = _count(rows), _count(cols)
-    written_rows = row_count
-    if row and row.extent == row_count and not rows_adjoin:
-        written_rows = row.written if cols_adjoin else max(row_count, min(row.written, cells))
-    readable = max(col_count, cells if read_slack >= cells * cell else 0)
-    tile = Transpose(
-        cast, cell, row_count, col_count, readable, written_rows, rows_adjoin, cols_adjoin
-    )
-    row_offsets = grid(np.arange(take) * span.src for span, take in reversed(rows.items()))
-    col_offsets = grid(np.arange(take) * span.stage for span, take in reversed(cols.items()))
-    offsets = [*row_offsets * cast.src.itemsize, *col_offsets * cast.dst.itemsize]
-    return _Choice(tile, {**({run: cell} if run else {}), **cols, **rows}, offsets)
-
-
-def _free_tile(
-    spans: list[Span], col: Span | None, cell: int, cells: int
-) -> tuple[dict[Span, int], dict[Span, int]]:
-    def two_lanes_or_one(among: list[Span], stride: Callable[[Span], int]) -> dict[Span, int]:
-        takes = _chain(among, stride, cell, 2 * cells)
-        return takes if _count(takes) == 2 * cells else _chain(among, stride, cell, cells)
-
-    rows = two_lanes_or_one([span for span in spans if span is not col], lambda span: span.stage)
+    if row and col and narrow_and_adjoining(col.extent, row.src, row):
+        return _Shape(cells, whole_lanes([row], _STAGE), {col: col.extent}, rows_adjoin=True)
+    if row and col and narrow_and_adjoining(row.written, col.stage, col):
+        return _Shape(cells, {row: row.extent}, whole_lanes([col], _SRC), cols_adjoin=True)
+    rows = whole_lanes([span for span in spans if span is not col], _STAGE)
     others = [span for span in spans if span not in rows]
-    if _count(rows) == 2 * cells:
-        return rows, _chain(others, lambda span: span.src, cell, cells)
-    return rows, two_lanes_or_one(others, lambda span: span.src)
+    if _count(rows) > cells:
+        return _Shape(cells, rows, _chain(others, _SRC, cell, cells))
+    return _Shape(cells, rows, whole_lanes(others, _SRC))
 
 
 def _strips(spans: list[Span], choice: _Choice, cast: Cast) -> Table:
@@ -171,11 +197,11 @@ def _strips(spans: list[Span], choice: _Choice, cast: Cast) -> Table:
         overlapping = [span.extent - take] if span.extent % take else []
         return [*range(0, steps(span) * take, take * stride), *overlapping]
 
-    order = sorted(spans or [Span(1, 1, 0, 0)], key=lambda span: span.src)
+    order = sorted(spans or [Span(1, 1, 0, 0)], key=_SRC)
     along = max(order, key=lambda span: min(steps(span), _LONG_STRIP))
     take = choice.takes.get(along, 1)
     tile_bytes = _count(choice.takes) * (cast.src.itemsize + cast.dst.itemsize) // 2
-    pieces = max(1, round(steps(along) * tile_bytes / STRIP_BYTES))
+    pieces = max(1, round(steps(along) * tile_bytes / _STRIP_BYTES))
     per_strip = -(-steps(along) // pieces)
     firsts = np.array(starts(along, per_strip))
     counts = np.minimum(per_strip, (along.extent - firsts) // take)

@@ -89,8 +89,9 @@ class TileWriter:
     def store(self, vector: Vector, entry: int | None, start: int = 0) -> None:
         whole = 1 << vector.length.bit_length() - 1
         if whole != vector.length:
-            for skip in (0, vector.length - whole):
-                self.store(self.slice(vector, skip, whole), entry, start + skip)
+            tail = 1 << (vector.length - whole - 1).bit_length()
+            for skip, length in ((0, whole), (vector.length - tail, tail)):
+                self.store(self.slice(vector, skip, length), entry, start + skip)
             return
         address = self._address("%stage", entry, start * self._cast.dst.itemsize)
         self._body.append(f"store {vector}, ptr {address}, align 1")
@@ -123,12 +124,13 @@ class TileWriter:
         for node in recipe(self._cast):
             result = Vector(bits.name, bits.length, _element(node.type))
             if node.op != "input":
-                name = self._node(node, result, [values[argument] for argument in node.args])
+                name = self._node(node, result, values)
                 result = result._replace(name=name)
             values[node] = result
         return result
 
-    def _node(self, node: Expr, result: Vector, args: list[Vector]) -> str:
+    def _node(self, node: Expr, result: Vector, values: dict[Expr, Vector]) -> str:
+        args = [values[argument] for argument in node.args]
         if node.op == "constant":
             # IR spells every float constant as the bits of a double.
             is_float = node.type.kind == "f"
@@ -142,9 +144,9 @@ class TileWriter:
         if node.op == "select":
             return self._emit(f"select {args[0]}, {args[1]}, {args[2]}")
         if node.op == "rint":
-            function = f"@llvm.roundeven.v{result.length}f{8 * node.type.itemsize}"
-            self._declarations.add(f"declare {result.type} {function}({result.type})")
-            return self._emit(f"call {result.type} {function}({args[0]})")
+            return self._intrinsic("roundeven", node, args)
+        if _is_saturating_subtraction(node):
+            return self._intrinsic("usub.sat", node, [values[a] for a in node.args[0].args])
         kind = {"i": 0, "u": 1, "b": 1, "f": 2}[node.args[0].type.kind]
         a, b = args
         if node.op in ("min", "max"):
@@ -152,6 +154,12 @@ class TileWriter:
             keeps_a = self._emit(f"{_BINARY['lt'][kind]} {lower}, {upper.name}")
             return self._emit(f"select <{a.length} x i1> {keeps_a}, {a}, {b}")
         return self._emit(f"{_BINARY[node.op][kind]} {a}, {b.name}")
+
+    def _intrinsic(self, name: str, node: Expr, args: list[Vector]) -> str:
+        kind = "f" if node.type.kind == "f" else "i"
+        function = f"{args[0].type} @llvm.{name}.v{args[0].length}{kind}{8 * node.type.itemsize}"
+        self._declarations.add(f"declare {function}({', '.join(arg.type for arg in args)})")
+        return self._emit(f"call {function}({', '.join(map(str, args))})")
 
     def source(self) -> str:
         return "\n".join(
@@ -177,6 +185,14 @@ class TileWriter:
                 "}",
             ]
         )
+
+
+def _is_saturating_subtraction(node: Expr) -> bool:
+    """`max(x, k) - k`, which is one instruction."""
+    if node.op != "sub" or node.type.kind != "u" or node.args[0].op != "max":
+        return False
+    floor, amount = node.args[0].args[1], node.args[1]
+    return floor.op == amount.op == "constant" and floor.value == amount.value
 
 
 def _conversion(src: np.dtype[Any], dst: np.dtype[Any]) -> str:
