@@ -8,6 +8,7 @@ import numpy as np
 import tilecast
 from benchmarks.suite import CASES, OTHER_CASES
 from tests.cuda.shim import Program
+from tilecast._planner.steps import lower
 from tilecast_kernels import numpy_backend
 from tilecast_kernels.cuda.families import plan_launch
 from tilecast_kernels.cuda.launch import SECTOR
@@ -108,10 +109,23 @@ def random_plan(rng, size=60_000):
             return plan
 
 
+def random_steps(rng, size=60_000):
+    """Now and then from a view that is sliced, transposed or broadcast."""
+    plan = random_plan(rng, size)
+    if rng.random() < 0.8:
+        return steps_of(plan)
+    shape = plan.src.shape
+    strides, span = [0] * len(shape), 1
+    for axis in sorted(range(len(shape)), key=lambda axis: -axis + 2 * rng.random()):
+        strides[axis] = span * rng.choice((0, 1, 1, 1, 1, 1, 2, 3))
+        span = max(span, strides[axis] * shape[axis] + rng.choice((0, 0, 1, 5)))
+    return lower(plan._transfer, tuple(strides))
+
+
 def random_jobs(seed, count):
     rng, jobs = random.Random(seed), []
     while len(jobs) < count:
-        for step in steps_of(random_plan(rng)):
+        for step in random_steps(rng):
             sizes = (step.cast.src.itemsize, step.cast.dst.itemsize)
             phases = [rng.randrange(0, SECTOR, size) * (rng.random() < 0.25) for size in sizes]
             jobs.append((step, tuple(phases)))

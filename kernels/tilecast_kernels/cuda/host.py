@@ -23,6 +23,7 @@ LANES = max(3, min(8, os.cpu_count() or 1))
 PINNED_BYTES = 16 << 20
 # A slab must outlast the Python that starts it.
 SMALLEST_SLAB_BYTES = 4 << 20
+FRUGAL_SLAB_BYTES = 1 << 20
 _SLABS_PER_LANE = 3
 
 _threads = futures.ThreadPoolExecutor(LANES, thread_name_prefix="tilecast-cuda")
@@ -109,29 +110,35 @@ def _on_this_lane(job: Callable[[_Lane], None], device_id: int) -> None:
 
 
 def prepare(steps: Sequence[Step]) -> Runner:
-    if len(steps) == 1:
-        return _in_slabs(steps[0])
-    whole = _whole(steps)
-    stepwise = chain(steps, [_in_slabs(step) for step in steps], lambda n: np.empty(n, np.uint8))
+    """Where device memory runs out, the runner tries again, step by step and in small slabs."""
+    frugal = [_in_slabs(step, FRUGAL_SLAB_BYTES) for step in steps]
+    fallback = chain(steps, frugal, lambda nbytes: np.empty(nbytes, np.uint8))
+    share = max(steps[0].src_nbytes, steps[0].dst_nbytes) // (_SLABS_PER_LANE * LANES)
+    slab_bytes = min(max(share, SMALLEST_SLAB_BYTES), PINNED_BYTES)
+    usual = _whole(steps) if len(steps) > 1 else _in_slabs(steps[0], slab_bytes)
 
     def run(src: Any, dst: Any) -> None:
         try:
-            return whole(src, dst)
+            return usual(src, dst)
         except Exception as error:
             if getattr(faults.translate(error), "fault", None) != "out_of_memory":
                 raise
-        return stepwise(src, dst)
+        return fallback(src, dst)
 
     return run
 
 
-def _in_slabs(step: Step) -> Runner:
+def _device_buffer(nbytes: int) -> Any:
+    """In few sizes, so that the pool reuses what it holds."""
+    return cupy.cuda.alloc(1 << (nbytes - 1).bit_length())
+
+
+def _in_slabs(step: Step, slab_bytes: int) -> Runner:
     nest, cast = step
 
     @functools.cache
     def plan() -> list[tuple[slabs.Slab, device.DeviceRunner]]:
-        share = max(step.src_nbytes, step.dst_nbytes) // (_SLABS_PER_LANE * LANES)
-        parts = list(slabs.split(step, min(max(share, SMALLEST_SLAB_BYTES), PINNED_BYTES)))
+        parts = list(slabs.split(step, slab_bytes))
         runners = {part: device.prepare([part]) for part in {slab.step for slab in parts}}
         return [(slab, runners[slab.step]) for slab in parts]
 
@@ -140,7 +147,7 @@ def _in_slabs(step: Step) -> Runner:
         target = np.ndarray(nest.dst_size, cast.dst.raw, dst)
 
         def convert(slab: slabs.Slab, runner: device.DeviceRunner, lane: _Lane) -> None:
-            before, after = map(cupy.cuda.alloc, (slab.step.src_nbytes, slab.step.dst_nbytes))
+            before, after = map(_device_buffer, (slab.step.src_nbytes, slab.step.dst_nbytes))
             lane.upload(source.reshape(slab.src.shape)[slab.src.box], before.ptr)
             runner(before.ptr, after.ptr)
             lane.download(after.ptr, target.reshape(slab.dst.shape)[slab.dst.box])

@@ -1,7 +1,6 @@
 """Cut a step into slabs: smaller steps, each between a box of the source and one of the target."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -116,5 +115,6 @@ def _choose_cuts(nest: Nest, src: _Side, dst: _Side, wanted: int) -> dict[int, l
             each -= each % SECTOR
         starts = range(0, count, each)
         cuts[index] = list(map(slice, starts, [*starts[1:], None]))
-        wanted = math.ceil(wanted * each / count)
+        extent = nest.loops[index].extent
+        wanted = round(wanted * max(each, extent - starts[-1]) / extent)
     return cuts

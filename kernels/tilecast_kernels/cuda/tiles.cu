@@ -70,7 +70,8 @@ struct Row {
 // LANES neighbouring threads share a row; the next ones take the next row.
 DEVICE void store_bodies(const Tile& tile, char* dst, const Arguments& args) {
   constexpr u32 GROUPS = (DST_CHUNKS + LANES - 1) / LANES;
-  each_item<THREADS, GROUPS * DST_ROWS * LANES, ONE_PATTERN || sizeof(Dst) > 1 ? 8 : 2>([&](u32 item) {
+  constexpr u32 UNROLL = ONE_PATTERN || sizeof(Dst) > 1 ? 8 : 2;  // Keeps compiles short.
+  each_item<THREADS, GROUPS * DST_ROWS * LANES, UNROLL>([&](u32 item) {
     const Row row(item / LANES % DST_ROWS, tile, dst, args);
     const u32 done = (item / (LANES * DST_ROWS) * LANES + item % LANES) * PER_CHUNK;
     if (done >= row.body) return;

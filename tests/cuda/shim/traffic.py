@@ -23,7 +23,7 @@ def measure(library, step):
     room = 3 * (step.nest.src_size + step.nest.dst_size)
     trace = library.run(kernel, range(blocks), words, src.ctypes.data, dst.ctypes.data, room)
     loads, stores, reads, writes = (trace[trace["kind"] == kind] for kind in range(4))
-    return Traffic(_used(loads), _used(stores), _passes(reads), _passes(writes))
+    return Traffic(_used(loads), _used(stores), passes(reads), passes(writes))
 
 
 def _aligned(nbytes):
@@ -51,14 +51,14 @@ def _used(accesses):
     return accesses["size"][once].sum() / (sectors * _SECTOR)
 
 
-def _passes(accesses):
+def passes(accesses):
     """Accesses of 8 and 16 bytes are served a half and a quarter of a warp at a time."""
-    passes = needed = 0
+    made = needed = 0
     for size in np.unique(accesses["size"]):
         same, width = accesses[accesses["size"] == size], max(size, _WORD)
         slots = _BANKS * _WORD // width
         requests, words = _distinct(_requests(same, slots), same["address"] // width)
         load = np.bincount(requests * slots + words % slots, minlength=(requests[-1] + 1) * slots)
-        passes += load.reshape(-1, slots).max(axis=1).sum()
+        made += load.reshape(-1, slots).max(axis=1).sum()
         needed += requests[-1] + 1
-    return passes / needed if needed else 1.0
+    return made / needed if needed else 1.0

@@ -1,0 +1,62 @@
+"""NVRTC's view of the kernels."""
+
+import re
+
+import pytest
+
+from benchmarks.suite import CASES, Case
+from tests.cuda.nvrtc import compile_source
+from tests.cuda.steps import SUITE, WIDER, random_jobs, steps_of
+from tilecast_kernels.cuda.families import plan_launch
+
+TINY = Case("NCHW", "FRACTAL_Z", "float64", "float8_e5m2fnuz", (3, 5, 1, 2))
+HEAVY = Case("NCHW", "NC1HWC0", "int64", "float8_e4m3fnuz", (8, 100, 57, 57))
+FROM_FLOAT8 = Case("NHWC", "NCHW", "float8_e4m3fn", "float8_e5m2", (8, 100, 57, 57))
+extended = pytest.mark.extended
+
+
+def kernel_of(case):
+    (step,) = steps_of(case.plan())
+    return plan_launch(step).kernel
+
+
+def assert_compiles_cleanly(kernel, arch):
+    log = compile_source(kernel.source, arch)[1]
+    assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in log, (kernel, log)
+    assert not re.search(r"warning|error", log), (kernel, log)
+
+
+@pytest.mark.parametrize("arch", [75, 90, 120])
+def test_each_family_compiles_with_no_spills(arch):
+    cases = [*(CASES if arch == 90 else CASES[4::5]), CASES[-1], TINY, HEAVY, FROM_FLOAT8]
+    kernels = dict.fromkeys(map(kernel_of, cases))
+    assert {kernel.family for kernel in kernels} == {"stream", "tiles", "general"}
+    for kernel in kernels:
+        assert_compiles_cleanly(kernel, arch)
+
+
+@extended
+def test_other_kernels_compile_with_no_spills():
+    kernels = [plan_launch(step, *phases).kernel for step, phases in random_jobs(7, 30)]
+    for kernel in [*map(kernel_of, SUITE + WIDER), *kernels]:
+        assert_compiles_cleanly(kernel, 90)
+
+
+@pytest.mark.parametrize("case", [*CASES, TINY], ids=lambda case: case.label)
+def test_accesses_are_wide_and_nothing_divides(case):
+    kernel = kernel_of(case)
+    ptx = compile_source(kernel.source, 90, "ptx")[0].decode()
+    assert not re.search(r"\b(div|rem)\.[su]64", ptx)
+    assert not re.search(r"\b(ld|st)\.local", ptx)
+    wide = r"\.global(\.nc)?\.(v4\.[ubf]32|v2\.[ubf]64)"
+    if kernel.family == "tiles":
+        assert re.search(r"cp\.async\.cg\.shared\.global .*, 16;", ptx)
+        assert re.search(f"st{wide}", ptx)
+    elif kernel.family == "stream":
+        assert re.search(f"ld{wide}", ptx)
+
+
+def test_a_new_batch_size_needs_no_new_kernel():
+    for case in CASES:
+        other = case._replace(shape=(case.shape[0] + 64, *case.shape[1:]))
+        assert kernel_of(other) == kernel_of(case), case.label
