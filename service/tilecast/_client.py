@@ -107,6 +107,7 @@ class Client:
         with describing(request), arrays.current():
             source = arrays.view(array, "array")
             plan = plan_for_array(request, source.shape, arrays.dtype_of(array, source))
+        with describing(plan._request), arrays.current():
             shape, dtype = plan.dst.shape, DTYPES[plan.dst.dtype]
             if out is None:
                 out = _allocate(arrays.empty, shape, dtype)

@@ -32,6 +32,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service = Service(settings)
     app.add_middleware(Gate, service=service)
+    # FastAPI's routing and dependency machinery would be a third of a small request's time, so
+    # a plain route takes these first; the FastAPI route behind it supplies the schema.
+    app.add_route("/v1/transform", transform.transform, ["POST"], include_in_schema=False)
     for router in _ROUTERS:
         app.include_router(router)
     complete_schema(app, needs_key=settings.api_key is not None)

@@ -20,7 +20,12 @@ Datatype = Literal[
     "FP16", "BF16", "FP32", "FP64",
 ]  # fmt: skip
 _DATATYPES = {parse_dtype(name): name for name in get_args(Datatype)}
-_JSON_TYPES = {"bool": {bool}, "int": {int}, "uint": {int}, "float": {int, float}}
+_JSON_TYPES: dict[str, set[type]] = {
+    "bool": {bool},
+    "int": {int},
+    "uint": {int},
+    "float": {int, float},
+}
 _BATCH = 1 << 13  # Values to print before another thread may have the interpreter.
 USE_BINARY = "Use the protocol's binary form, or POST /v1/transform."
 
@@ -32,7 +37,7 @@ class _Document(BaseModel):
 class InputParameters(_Document):
     model_config = ConfigDict(extra="forbid")
 
-    binary_data_size: int | None = Field(None, ge=0)
+    binary_data_size: int | None = Field(default=None, ge=0)
 
 
 class OutputParameters(_Document):

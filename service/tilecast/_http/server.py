@@ -9,8 +9,11 @@ import sys
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import uvicorn
 
+from tilecast import _dispatch
+from tilecast._api import transform
 from tilecast._errors import TilecastError
 from tilecast._http.app import create_app
 from tilecast._http.connection import Connection
@@ -64,9 +67,16 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
+def _warm_up(backend: str) -> None:
+    """Load the compiler now, so that the first request pays neither its time nor its memory."""
+    if backend in ("auto", "llvm") and _dispatch.unavailable_reason("llvm") is None:
+        transform(np.zeros((64, 64), np.float32), "ab", "ba", backend="llvm")
+
+
 def run(settings: Settings) -> None:
     log_to_stderr(settings.log_level)
     server = Server(settings)
+    _warm_up(settings.backend)
     listener = listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

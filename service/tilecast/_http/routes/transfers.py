@@ -52,7 +52,7 @@ class Transfers(BaseModel):
 
 class Verdict(BaseModel):
     supported: bool
-    reason: Problem | None = Field(None, description="Why not, if it is not supported.")
+    reason: Problem | None = Field(default=None, description="Why not, if it is not supported.")
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,0 +1,29 @@
+import importlib.util
+
+import pytest
+
+# A skip raised here would end the whole run where only this folder is named.
+if not all(importlib.util.find_spec(name) for name in ("fastapi", "httpx2")):
+    collect_ignore_glob = ["test_*.py"]
+
+
+def _serving(**settings):
+    from tests.http.servers import serving
+
+    with serving(**settings) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def server():
+    yield from _serving()
+
+
+@pytest.fixture(scope="session")
+def plain_server():
+    yield from _serving(plain=True)
+
+
+@pytest.fixture(params=["server", "plain_server"])
+def any_server(request):
+    return request.getfixturevalue(request.param)

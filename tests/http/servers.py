@@ -1,0 +1,130 @@
+"""Real servers on free loopback ports, and a client that can misbehave on a bare socket."""
+
+import contextlib
+import http.client
+import json
+import socket
+import threading
+import time
+
+import httpx2
+import uvicorn
+
+from tilecast._http.app import create_app
+from tilecast._http.server import Server, listen
+from tilecast._http.settings import Settings
+
+PATIENCE = 30  # Seconds; only a failing test waits this long.
+
+
+class Running:
+    def __init__(self, port, service, client):
+        self.port, self.service, self.http = port, service, client
+        self.url = f"http://127.0.0.1:{port}"
+
+    def get(self, path, **params):
+        return self.http.get(path, params=params or None)
+
+    def transform(self, body, headers=None, **params):
+        return self.http.post("/v1/transform", params=params, content=body, headers=headers)
+
+    def metric(self, name, **labels):
+        return self.service.metrics.registry.get_sample_value(f"tilecast_{name}", labels) or 0
+
+    def wait_until_idle(self):
+        wait_until(lambda: self.service.budget.reserved == 0)
+
+
+@contextlib.contextmanager
+def serving(*, plain=False, **settings):
+    """`plain` runs the app under stock uvicorn, with h11 and asyncio, in place of our server."""
+    settings = Settings(**{"shutdown_delay": 0, "shutdown_timeout": 1, **settings})
+    if plain:
+        app = create_app(settings)
+        config = uvicorn.Config(
+            app, http="h11", loop="asyncio", log_config=None, timeout_graceful_shutdown=1
+        )
+        server, service = uvicorn.Server(config), app.state.service
+    else:
+        server = Server(settings)
+        service = server.service
+    listener = listen("127.0.0.1", 0)
+    port = listener.getsockname()[1]
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        wait_until(lambda: server.started)
+        address = f"http://127.0.0.1:{port}"
+        with httpx2.Client(
+            base_url=address, timeout=PATIENCE, trust_env=False, verify=False
+        ) as client:
+            yield Running(port, service, client)
+    finally:
+        server.should_exit = True
+        thread.join(PATIENCE)
+        service.workers.shutdown()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+
+
+def problem(reply, status, code):
+    assert (reply.status_code, reply.headers["content-type"]) == (
+        status,
+        "application/problem+json",
+    ), reply.content[:500]
+    document = reply.json()
+    assert (document["status"], document["code"]) == (status, code), document
+    assert all(document[key] for key in ("type", "title", "detail", "component", "operation"))
+    return document
+
+
+class Upload:
+    """A POST whose head has gone out, and whose body and reply move only when told to."""
+
+    def __init__(self, port, query, length, *headers):
+        self.socket = socket.socket()
+        # Or the kernel would take a whole reply on a stalled reader's behalf.
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        self.socket.settimeout(PATIENCE)
+        self.socket.connect(("127.0.0.1", port))
+        self.send(head(query, length, *headers))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.socket.close()
+
+    def send(self, data):
+        self.socket.sendall(data)
+
+    def reply(self):
+        reply = http.client.HTTPResponse(self.socket)
+        reply.begin()
+        return reply
+
+    def refusal(self):
+        with self.reply() as reply:
+            return reply.status, json.loads(reply.read())["code"]
+
+    def read_to_end(self):
+        data = bytearray()
+        with contextlib.suppress(ConnectionError):
+            while part := self.socket.recv(1 << 20):
+                data += part
+        return bytes(data)
+
+
+def head(query, length, *headers):
+    lines = [f"POST /v1/transform?{query} HTTP/1.1", "Host: test", f"Content-Length: {length}"]
+    return "\r\n".join([*lines, *headers, "", ""]).encode()
+
+
+def copy_of(nbytes):
+    """The query for a transfer that returns its body."""
+    return f"src_dtype=uint8&src_shape={nbytes}&backend=numpy"
