@@ -7,6 +7,7 @@ import pytest
 
 import tilecast
 from tests.support import layouts
+from tests.support.errors import refusal
 from tests.support.transfers import Transfer, assert_same_bits, check_transfer, poisoned_like
 from tests.support.values import random_bits
 from tilecast._layouts.catalogue import CATALOGUE
@@ -123,3 +124,15 @@ def test_empty_tensors_and_scalars(src, shape, dst, stored, backend):
     assert packed.sum() == values.sum()
     back = tilecast.transform(packed, dst, src, dst_dtype="float32", dst_shape=shape, **options)
     assert_same_bits(back, values)
+
+
+def test_overflow_in_a_grouped_source_is_located_with_g_and_n_joined(backend):
+    weights = np.zeros((15, 6, 2, 3), "int16")
+    weights[7, 5, 1, 2] = 128
+    source = layouts.tag("gOIhw4i4o").pack(weights.reshape(3, 5, 6, 2, 3))
+    options = {"dst_dtype": "int8", "logical_shape": weights.shape, "overflow": "error"}
+    formats = "gOIhw4i4o:groups=3", "OIHW"
+    error = refusal(
+        "cast_overflow", tilecast.transform, source, *formats, **options, backend=backend
+    )
+    assert (error.count, error.first_index) == (1, [7, 5, 1, 2])
