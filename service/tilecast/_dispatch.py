@@ -1,5 +1,6 @@
 """Choose a backend for a program, and fall back where the caller allows it."""
 
+import functools
 import importlib
 import logging
 import os
@@ -39,6 +40,7 @@ class Outcome(NamedTuple):
     fallback: str | None = None  # Why the GPU gave up on this call, as one of a few fixed words.
 
 
+@functools.cache
 def _backend(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"tilecast_kernels.{_MODULES[name]}"))
 

@@ -6,6 +6,7 @@ Work that is put on a stream happens only when that stream is waited for, so a m
 import contextlib
 import ctypes
 import functools
+import gc
 import threading
 import types
 import weakref
@@ -154,7 +155,13 @@ class FakeGpu:
                 return Stream(self)
 
         for owner, replacements in {
-            cupy: {"RawKernel": self._raw_kernel, "empty": self.empty},
+            cupy: {
+                "RawKernel": self._raw_kernel,
+                "empty": self.empty,
+                "get_default_memory_pool": lambda: types.SimpleNamespace(
+                    free_all_blocks=gc.collect
+                ),
+            },
             cupy.cuda: {
                 "alloc": self.alloc,
                 "Memory": self.alloc,

@@ -123,6 +123,7 @@ def prepare(steps: Sequence[Step]) -> Runner:
         except Exception as error:
             if getattr(faults.translate(error), "fault", None) != "out_of_memory":
                 raise
+        cupy.get_default_memory_pool().free_all_blocks()  # Each lane's stream has kept some.
         return fallback(src, dst)
 
     return run

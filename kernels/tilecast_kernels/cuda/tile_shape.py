@@ -51,7 +51,7 @@ class Rows(NamedTuple):
     ends: list[End]
 
     @property
-    def count(self) -> int:
+    def height(self) -> int:
         return math.prod(cut.size for cut in self.across)
 
 
@@ -135,8 +135,8 @@ class Tiling:
     def footprint(self) -> int:
         """Bytes of shared memory, or of target where that is the greater load on a block."""
         cast = self.step.cast
-        shared = self.src.count * (self.src.length * cast.src.itemsize + CHUNK)
-        return max(shared, self.dst.count * self.dst.length * cast.dst.itemsize)
+        shared = self.src.height * (self.src.length * cast.src.itemsize + CHUNK)
+        return max(shared, self.dst.height * self.dst.length * cast.dst.itemsize)
 
 
 class _Side(NamedTuple):

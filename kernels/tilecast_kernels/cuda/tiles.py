@@ -94,7 +94,7 @@ class _Plan:
     def _reads(self, strides: dict[Cut, int], warps: int) -> NDArray[np.int64]:
         """Where `store_bodies` reads, by warp, read and lane."""
         item = np.arange(warps * WARP).reshape(-1, 1, WARP)
-        row, chunk = item // self.lanes % self.dst.count, item // (self.lanes * self.dst.count)
+        row, chunk = item // self.lanes % self.dst.height, item // (self.lanes * self.dst.height)
         chunk = (chunk * self.lanes + item % self.lanes) % max(self.chunks, 1)
         offsets, address = np.zeros_like(item), np.full_like(item, self.dst_phase)
         for cut, stride in zip(self.dst.across, self.dst_strides, strict=True):
@@ -115,7 +115,7 @@ class _Plan:
         """Whether each chunk's reads lie at the same distances from its first."""
         if not (self.src_aligned and self.dst_aligned):
             return False
-        items = round_up(self.chunks, self.lanes) * self.dst.count
+        items = round_up(self.chunks, self.lanes) * self.dst.height
         reads = skewed(self._reads(layout.strides, ceil_div(items, WARP)), layout.skew)
         return bool((reads - reads[:, :1] == reads[:1, :, :1]).all())
 
@@ -132,10 +132,10 @@ class _Plan:
             "PADDED_LIMITS": sum((b.valid < b.written) << i for i, b in enumerate(tiling.limits)),
             "ROW_LOOPS": row_loops,
             "SRC_ALIGNED": self.src_aligned,
-            "SRC_ROWS": src.count,
+            "SRC_ROWS": src.height,
             "SRC_CHUNKS": ceil_div(src_bytes, CHUNK),
             "DST_ALIGNED": self.dst_aligned,
-            "DST_ROWS": dst.count,
+            "DST_ROWS": dst.height,
             "DST_CHUNKS": self.chunks,
             "LANES": self.lanes,
             "GRAIN": self.grain,
