@@ -56,6 +56,12 @@ def test_accesses_are_wide_and_nothing_divides(case):
         assert re.search(f"ld{wide}", ptx)
 
 
+def test_tiles_fit_static_shared_memory():
+    kernels = [plan_launch(step, *phases).kernel for step, phases in random_jobs(8, 300)]
+    sizes = re.findall(r"SHARED_BYTES = (\d+)", "".join(kernel.definitions for kernel in kernels))
+    assert 32 << 10 < max(map(int, sizes)) <= 48 << 10
+
+
 def test_a_new_batch_size_needs_no_new_kernel():
     for case in CASES:
         other = case._replace(shape=(case.shape[0] + 64, *case.shape[1:]))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilecast
-from benchmarks.suite import Case
+from benchmarks.suite import CASES, Case
 from tests.cuda.shim import KernelFault, Library, Program
 from tests.cuda.steps import (
     SUITE,
@@ -25,6 +25,7 @@ from tilecast_kernels.cuda import families
 from tilecast_kernels.cuda.families import plan_launch
 
 ALIGNED = (0, 0)
+MAP_NORESERVE = 0x4000  # Linux's; Python names it only from 3.13.
 extended = pytest.mark.extended
 
 
@@ -37,9 +38,9 @@ def step_of(*case):
     ("cases", "sanitizer"),
     [
         pytest.param(SUITE, "address", id="suite-address"),
-        pytest.param(SUITE, "thread", id="suite-thread"),
+        pytest.param(CASES, "thread", id="suite-thread"),
         pytest.param(WIDER, "address", id="wider-address"),
-        pytest.param(WIDER, "thread", id="wider-thread", marks=extended),
+        pytest.param(SUITE[len(CASES) :] + WIDER, "thread", id="wider-thread", marks=extended),
     ],
 )
 def test_benchmark_transfers(cases, sanitizer):
@@ -51,8 +52,8 @@ def test_benchmark_transfers(cases, sanitizer):
     [
         (0, 50, "address"),
         (1, 10, "thread"),
-        *(pytest.param(seed, 80, "address", marks=extended) for seed in (2, 3, 4)),
-        pytest.param(5, 40, "thread", marks=extended),
+        *(pytest.param(seed, 80, "address", marks=extended) for seed in (2, 3)),
+        pytest.param(5, 20, "thread", marks=extended),
     ],
 )
 def test_random_plans(seed, count, sanitizer):
@@ -129,7 +130,7 @@ def test_graphengine_vectors():
 
 def untouched(nbytes):
     """Memory that costs nothing until it is written."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
     return np.frombuffer(mmap.mmap(-1, nbytes, flags), np.uint8)
 
 

@@ -1,13 +1,12 @@
 """Lay a tile out in shared memory so that gathering its target rows meets few bank conflicts."""
 
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilecast_kernels.cuda.launch import CHUNK, round_up
+from tilecast_kernels.cuda.launch import CHUNK
 from tilecast_kernels.cuda.tile_shape import Cut, Tiling
 
 WARP = 32
@@ -34,7 +33,7 @@ def choose_layout(
     """`sample(strides)` gives the offsets, a warp to a row, of some reads of `width` bytes."""
     best: tuple[float, Layout] | None = None
     for pad in _PADS if tiling.src.across else _PADS[:1]:
-        strides, span = _strides(tiling, aligned, pad)
+        strides, span = tiling.shared_strides(aligned, pad)
         offsets = sample(strides)
         for skew in _SKEWS:
             nbytes = int(skewed(np.array(span), skew))
@@ -45,18 +44,6 @@ def choose_layout(
                 return best[1]
     assert best is not None
     return best[1]
-
-
-def _strides(tiling: Tiling, aligned: bool, pad: int) -> tuple[dict[Cut, int], int]:
-    """Misaligned rows lie far enough apart that no two share a chunk."""
-    rows, itemsize = tiling.src, tiling.step.cast.src.itemsize
-    strides = {cut: cut.src_stride * itemsize for cut in rows.along}
-    slack = 0 if aligned else CHUNK - itemsize
-    span = rows.length * itemsize + slack
-    for cut, extra in zip(rows.across, itertools.chain([pad], itertools.repeat(0)), strict=False):
-        strides[cut] = span + (cut.src_stride * itemsize - span) % CHUNK + extra
-        span = cut.size * strides[cut]
-    return strides, round_up(span, CHUNK)
 
 
 def skewed(offsets: NDArray[np.int64], skew: int) -> NDArray[np.int64]:

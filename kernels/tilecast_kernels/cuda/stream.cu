@@ -26,9 +26,11 @@ transfer(const char* __restrict__ src, char* __restrict__ dst, const Arguments a
   if (size == PER_BLOCK) {
     Pack<Src, WIDTH> values[ROUNDS];
 #pragma unroll
-    for (u32 round = 0; round < ROUNDS; ++round) values[round] = load(round * THREADS + threadIdx.x);
+    for (u32 round = 0; round < ROUNDS; ++round)
+      values[round] = load(round * THREADS + threadIdx.x);
 #pragma unroll
-    for (u32 round = 0; round < ROUNDS; ++round) store(round * THREADS + threadIdx.x, values[round]);
+    for (u32 round = 0; round < ROUNDS; ++round)
+      store(round * THREADS + threadIdx.x, values[round]);
     return;
   }
 #pragma unroll 1

@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilecast_kernels.cuda.launch import CHUNK, NO_BOUND, SECTOR, all_multiples, ceil_div
+from tilecast_kernels.cuda.launch import CHUNK, NO_BOUND, SECTOR, all_multiples, ceil_div, round_up
 from tilecast_kernels.nest import Bound, Step
 
 # Positions within a tile have 32 bits. With units up to MAX_UNIT they stay below FAR.
 FAR = 1 << 30
 MAX_UNIT = 1 << 14
-# Leaves room for eight blocks on a multiprocessor, with all their loads in flight.
+# Leaves room for eight blocks or more on a multiprocessor, with all their loads in flight.
 _USUAL_BYTES = 24 << 10
 # A row that starts within a sector wastes one, so such a tile may grow until its rows are long.
 _LARGEST_BYTES = 42 << 10
@@ -131,12 +131,21 @@ class Tiling:
             return None
         return ceil_div(self.limits[index].written, end.weight) * end.period
 
+    def shared_strides(self, aligned: bool, pad: int = 0) -> tuple[dict[Cut, int], int]:
+        """In bytes, with the size of the whole. No two misaligned rows share a chunk."""
+        itemsize = self.step.cast.src.itemsize
+        strides = {cut: cut.src_stride * itemsize for cut in self.src.along}
+        span = self.src.length * itemsize + (0 if aligned else CHUNK - itemsize) + pad
+        for cut in self.src.across:
+            strides[cut] = span + (cut.src_stride * itemsize - span) % CHUNK
+            span = cut.size * strides[cut]
+        return strides, round_up(span, CHUNK)
+
     @property
     def footprint(self) -> int:
         """Bytes of shared memory, or of target where that is the greater load on a block."""
-        cast = self.step.cast
-        shared = self.src.height * (self.src.length * cast.src.itemsize + CHUNK)
-        return max(shared, self.dst.height * self.dst.length * cast.dst.itemsize)
+        _, shared = self.shared_strides(aligned=False)
+        return max(shared, self.dst.height * self.dst.length * self.step.cast.dst.itemsize)
 
 
 class _Side(NamedTuple):
