@@ -20,7 +20,7 @@ def unavailable_reason() -> str | None:
     try:
         from tilecast_kernels.llvm import jit
 
-        jit.llvm.check_jit_execution()
+        jit.check_execution()
     except ImportError:
         return "llvmlite is not installed"
     except OSError as error:
@@ -45,7 +45,7 @@ def details() -> dict[str, str]:
     from tilecast_kernels.llvm import jit
 
     return {
-        "LLVM": ".".join(map(str, jit.llvm.llvm_version_info)),
+        "LLVM": jit.llvm_version(),
         "CPU": jit.host().cpu,
         "CPU features": " ".join(_features()),
         "threads": str(thread_count()),

@@ -20,6 +20,15 @@ class Compiled(NamedTuple):
     engine: Any
 
 
+def llvm_version() -> str:
+    return ".".join(map(str, llvm.llvm_version_info))
+
+
+def check_execution() -> None:
+    """Raises OSError where the system forbids executable memory."""
+    llvm.check_jit_execution()
+
+
 @functools.cache
 def host() -> Target:
     """TILECAST_CPU_FEATURES, such as `-avx512f`, overrides what the CPU reports."""
