@@ -1,20 +1,29 @@
 """The entry point. A command imports what is slow to load inside its function."""
 
+import io
+import os
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from tilecast._cli.compare import compare
+from tilecast._cli.convert import convert
 from tilecast._cli.doctor import doctor
+from tilecast._cli.explain import explain
+from tilecast._cli.inspect import inspect
+from tilecast._cli.output import describe, say, say_json
+from tilecast._cli.pack import pack, unpack
 from tilecast._cli.serve import serve
-from tilecast._errors import TilecastError
+from tilecast._errors import TilecastError, to_problem, with_context
 from tilecast._version import __version__
 
 REFUSED = 2  # As for a usage error. 1 is for a check that ran and failed.
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serve)
-app.command()(doctor)
+for command in (convert, inspect, compare, pack, unpack, explain, serve, doctor):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -32,20 +41,32 @@ def _options(
     """Convert tensors between memory layouts and dtypes."""
 
 
-def describe(error: TilecastError) -> str:
-    """The words of the service's problem document, with control characters made harmless."""
-    where = ": ".join(filter(None, (error.component, error.operation)))
-    lines = [f"error: {error.code}: {error.detail}", f"  in {where}"]
-    if (tensor := getattr(error, "tensor", None)) is not None:
-        lines.append(f"  tensor: {tensor} (index {getattr(error, 'index', '?')})")
-    if error.hint:
-        lines.append(f"  hint: {error.hint}")
-    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in x) for x in lines)
-
-
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal.
     try:
-        app(prog_name="tilecast")
-    except TilecastError as error:
-        typer.echo(describe(error), err=True)
+        app(arguments, prog_name="tilecast")
+    except Exception as error:
+        if os.environ.get("TILECAST_DEBUG"):
+            raise
+        refusal = with_context(_as_refusal(error), "run the command")
+        say(*describe(refusal), err=True)
+        if "--json" in arguments:
+            say_json(to_problem(refusal))
         sys.exit(REFUSED)
+
+
+def _as_refusal(error: Exception) -> TilecastError:
+    if isinstance(error, TilecastError):
+        return error
+    if isinstance(error, MemoryError):
+        return TilecastError("too_large", "The memory ran out.", component="memory", limit=None)
+    if isinstance(error, OSError):  # Such as a full disk behind the standard output.
+        return TilecastError("io_error", f"{error}.", component="command", path=error.filename)
+    return TilecastError(
+        "internal",
+        f"The command failed, through no fault of its input: {error!r}.",
+        component="command",
+        hint="Run it with TILECAST_DEBUG=1 for a traceback, and please report that.",
+    )

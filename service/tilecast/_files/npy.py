@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._errors import TilecastError, quote
+from tilecast._files import foreign
 from tilecast._shapes import MAX_SIZE, MAX_STORED_RANK, Shape, show_shape
 from tilecast_kernels.dtypes import DType
 
@@ -43,7 +44,9 @@ def header_size(data: Bytes) -> int:
     """Where the data begins, from the first `PREFIX_SIZE` bytes."""
     prefix = bytes(data[:PREFIX_SIZE])
     if not is_npy(prefix):
-        raise _invalid("It does not begin with the .npy magic string.", "magic")
+        other = foreign.identify(bytes(data[: foreign.PREFIX_SIZE]))
+        fault, hint = other or ("It does not begin with the .npy magic string.", None)
+        raise _invalid(fault, "magic", hint)
     if len(prefix) < PREFIX_SIZE:
         raise _cut_short(len(prefix))
     if prefix[6:8] not in (b"\1\0", b"\2\0", b"\3\0"):

@@ -1,0 +1,144 @@
+"""A checkpoint on disk: one file, or a folder of shards with an index and files to go with it."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from tilecast._errors import TilecastError, quote
+from tilecast._files import disk
+from tilecast._files.safetensors import MAX_TEXT_SIZE
+
+SHARD_SUFFIX = ".safetensors"
+INDEX_SUFFIX = ".safetensors.index.json"
+# The same weights in other formats: beside packed ones, a loader might take them instead.
+_OTHER_WEIGHTS = (
+    SHARD_SUFFIX, ".index.json", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".ot",
+    ".onnx", ".onnx_data", ".gguf", ".tflite", ".npz", ".keras", ".pdparams",
+)  # fmt: skip
+
+
+class Index(NamedTuple):
+    name: str
+    document: dict[str, Any]
+
+    def with_total_size(self, nbytes: int) -> bytes:
+        document = dict(self.document)
+        if isinstance(metadata := document.get("metadata"), dict) and "total_size" in metadata:
+            document["metadata"] = {**metadata, "total_size": nbytes}
+        return json.dumps(document, indent=2).encode() + b"\n"
+
+    def check_shards(self, held: dict[str, set[str]]) -> None:
+        """`held` has the names in each shard."""
+        for name, shard in self.document["weight_map"].items():
+            if name not in held[_normal(shard)]:
+                fault = f"It puts {quote(name)} in {quote(shard)}, which has no such tensor."
+                raise _invalid(fault, "The index may be of another revision than the shards.")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Names are relative to `folder`."""
+
+    folder: Path
+    shards: list[str]
+    is_folder: bool
+    index: Index | None
+    companions: list[str]  # Configuration, tokenizer, licence.
+    left_behind: list[str]
+
+
+def is_checkpoint_folder(path: Path) -> bool:
+    """Or the index of one, which chooses among several."""
+    with disk.accessing(path, "read"):
+        return path.is_dir() or path.name.endswith(".index.json")
+
+
+def find(path: Path) -> Checkpoint:
+    if not is_checkpoint_folder(path):
+        return Checkpoint(path.parent, [path.name], False, None, [], [])
+    with disk.accessing(path, "read"):
+        folder = path if path.is_dir() else path.parent
+        names = visible_names(folder)
+        chosen = _choose(names) if path.is_dir() else path.name
+    index = None if chosen.endswith(SHARD_SUFFIX) else _read_index(folder / chosen)
+    with disk.accessing(folder / chosen, "read"):
+        listed = dict.fromkeys(index.document["weight_map"].values()) if index else [chosen]
+        for shard in listed:
+            if not _stays_inside(folder, shard):
+                raise _invalid(
+                    f"The shard {quote(shard)} is outside the checkpoint's folder.",
+                    "Copy the shards into the folder, and list them by their names.",
+                )
+        shards = sorted(set(map(_normal, listed)))
+        taken = {chosen, *(shard.partition("/")[0] for shard in shards)}
+        others = [name for name in names if name not in taken]
+        companions = [
+            name
+            for name in others
+            if not name.lower().endswith(_OTHER_WEIGHTS)
+            and (folder / name).is_file()
+            and _stays_inside(folder, name)
+        ]
+    return Checkpoint(folder, shards, True, index, companions, sorted({*others} - {*companions}))
+
+
+def visible_names(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _choose(names: list[str]) -> str:
+    indexes = [name for name in names if name.endswith(INDEX_SUFFIX)]
+    candidates = indexes or [name for name in names if name.endswith(SHARD_SUFFIX)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if indexes:
+        fault, hint = f"{len(indexes)} indexes", f"Name one in its place, such as {indexes[0]}."
+    elif candidates:
+        fault = f"{len(candidates)} safetensors files but no *{INDEX_SUFFIX}"
+        hint = "Add the index, or name one file in the folder's place."
+    else:
+        fault, hint = "no safetensors file", "Pickled .bin and .pt weights are never loaded."
+    raise _invalid(f"The folder has {fault}.", hint, "folder")
+
+
+def _read_index(path: Path) -> Index:
+    encoded = disk.map_file(path)
+    with disk.accessing(path, "read"):
+        if len(encoded) > MAX_TEXT_SIZE:
+            raise _invalid(f"Its index is over {MAX_TEXT_SIZE} bytes long.")
+        try:
+            document = json.loads(encoded[:])
+        except (ValueError, RecursionError) as error:
+            raise _invalid(f"Its index is not JSON: {error}.") from None
+        shards = document.get("weight_map") if isinstance(document, dict) else None
+        if not (shards and isinstance(shards, dict) and {*map(type, shards.values())} == {str}):
+            raise _invalid("Its index has no weight_map from tensors to the names of shards.")
+    return Index(path.name, document)
+
+
+def _normal(shard: str) -> str:
+    return str(PurePosixPath(shard))
+
+
+def _stays_inside(folder: Path, name: str) -> bool:
+    """Links count, but for those of a Hugging Face cache, which keeps every file under `blobs`."""
+    relative = PurePosixPath(name)
+    if relative.is_absolute() or ".." in relative.parts or "\\" in name or not name.isprintable():
+        return False
+    path = folder / name
+    if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        return True
+    return path.is_symlink() and path.readlink().parent.name == "blobs"
+
+
+def _invalid(fault: str, hint: str | None = None, place: str = "index") -> TilecastError:
+    return TilecastError(
+        "invalid_file",
+        f"The checkpoint cannot be read. {fault}",
+        component="checkpoint",
+        operation="read a checkpoint",
+        hint=hint,
+        place=place,
+    )

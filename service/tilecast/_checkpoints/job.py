@@ -1,0 +1,123 @@
+"""A whole checkpoint: every refusal comes while planning, and the index is written last."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tilecast._checkpoints import folders, shard
+from tilecast._checkpoints.shard import Advance, Shard
+from tilecast._checkpoints.task import Task
+from tilecast._errors import TilecastError
+from tilecast._files import disk, stream
+from tilecast._files.npy import Bytes
+from tilecast._files.opening import TensorFile, open_safetensors
+
+# Writes the shards, and says of each whether it had to.
+Writer = Callable[[Sequence[Shard], Advance], list[bool]]
+
+
+class Job(NamedTuple):
+    checkpoint: folders.Checkpoint
+    target: Path
+    shards: list[Shard]
+
+
+class Outcome(NamedTuple):
+    written: list[bool]  # For each shard; False if it was done already.
+    kept: list[str]  # Companions of which OUT has a version of its own.
+
+
+def read_headers(checkpoint: folders.Checkpoint) -> list[TensorFile]:
+    """The shards without their data, which would hold a file open for each."""
+    files = [
+        open_safetensors(checkpoint.folder / name)._replace(data=b"") for name in checkpoint.shards
+    ]
+    if index := checkpoint.index:
+        names = ({tensor.name for tensor in file.tensors} for file in files)
+        with disk.accessing(checkpoint.folder / index.name, "read"):
+            index.check_shards(dict(zip(checkpoint.shards, names, strict=True)))
+    return files
+
+
+def plan(source: Path, out: str, task: Task, backend: str) -> Job:
+    checkpoint = folders.find(source)
+    editions = [shard.edition_of(checkpoint.folder / name) for name in checkpoint.shards]
+    files = read_headers(checkpoint)
+    with disk.accessing(source, "read"):
+        tensors = [tensor for file in files for tensor in file.tensors]
+        task.check_choices(tensors, has_entry=any(file.has_entry for file in files))
+    target, paths = _targets(checkpoint, out)
+    index = checkpoint.index and target / checkpoint.index.name
+    shards = []
+    for file, path, edition in zip(files, paths, editions, strict=True):
+        data = disk.map_file(file.path)
+        with disk.accessing(file.path, "read"):
+            pieces = [task.screen(task.plan(tensor), data) for tensor in file.tensors]
+            output = stream.as_safetensors(pieces, file.metadata, has_entry=not task.unpacks)
+        shards.append(Shard(file.path, path, edition, output, backend, index))
+    return Job(checkpoint, target, shards)
+
+
+def _targets(checkpoint: folders.Checkpoint, out: str) -> tuple[Path, list[Path]]:
+    """OUT, and where each shard goes."""
+    target = Path(out)
+    names = [*checkpoint.shards, *([checkpoint.index.name] if checkpoint.index else [])]
+    inputs = [checkpoint.folder / name for name in names]
+    with disk.accessing(target, "write"):
+        if not (checkpoint.is_folder or out.endswith(("/", os.sep)) or target.is_dir()):
+            disk.check_outputs([target], inputs)
+            return target, [disk.behind_link(target)]
+        disk.check_outputs([target / name for name in names], inputs)
+        present = folders.visible_names(target) if checkpoint.is_folder and target.exists() else []
+        for name in present:
+            if name.endswith((folders.SHARD_SUFFIX, folders.INDEX_SUFFIX)) and name not in names:
+                raise TilecastError(
+                    "invalid_request",
+                    f"{target} holds {name}, which is not part of this checkpoint, and which a "
+                    "loader might take for it.",
+                    component="checkpoint",
+                    hint="Choose an empty OUT, or move that file away.",
+                    parameter="OUT",
+                )
+    return target, [target / name for name in checkpoint.shards]
+
+
+def write_here(shards: Sequence[Shard], advance: Advance) -> list[bool]:
+    return [shard.write(each, advance) for each in shards]
+
+
+def run(job: Job, writer: Writer, advance: Advance) -> Outcome:
+    checkpoint = job.checkpoint
+    for each in job.shards:
+        if job.target in each.target.parents:
+            with disk.accessing(each.target.parent, "make the folder"):
+                each.target.parent.mkdir(parents=True, exist_ok=True)
+    written = writer(job.shards, advance)
+    kept = [
+        name
+        for name in checkpoint.companions
+        if not _copy(checkpoint.folder / name, job.target / name)
+    ]
+    if index := checkpoint.index:
+        total = sum(each.output.nbytes - len(each.output.header) for each in job.shards)
+        text, path = index.with_total_size(total), job.target / index.name
+        if not _holds(path, text):
+            with disk.replacing(path, len(text)) as file:
+                file.write(text)
+    return Outcome(written, kept)
+
+
+def _copy(source: Path, target: Path) -> bool:
+    """False where the target has other contents, which may be the user's own work and so stay."""
+    data = disk.map_file(source)
+    if os.path.lexists(target):
+        return _holds(target, data)
+    with disk.replacing(target, len(data)) as file:
+        file.writelines(chunk.data for chunk in stream.passed_through(data, 0, len(data)))
+    return True
+
+
+def _holds(path: Path, data: Bytes) -> bool:
+    with disk.accessing(path, "read"):
+        return path.is_file() and memoryview(disk.map_file(path)) == memoryview(data)

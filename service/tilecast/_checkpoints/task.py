@@ -1,0 +1,111 @@
+"""What becomes of each tensor of a safetensors file. Nothing here writes."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilecast._checkpoints.rules import Rule, check_patterns, first_choosing
+from tilecast._errors import TilecastError
+from tilecast._files import disk, stored
+from tilecast._files.npy import Bytes
+from tilecast._files.stream import Piece
+from tilecast._files.tensor import (
+    Tensor,
+    is_blocked,
+    naming,
+    plan_for_tensor,
+    read_values,
+    with_recorded_layout,
+)
+from tilecast._plan import execute
+from tilecast._planner.request import Request, describing
+from tilecast_kernels.casts.ranges import find_misfits
+
+ON_UNSUPPORTED = ("error", "skip")
+
+
+class Task(NamedTuple):
+    rules: Sequence[Rule]  # To unpack, one rule, of which only the patterns count.
+    unpacks: bool = False
+    skips: bool = False
+
+    def check_choices(self, tensors: Sequence[Tensor], *, has_entry: bool) -> None:
+        """`tensors` are those of all shards together."""
+        if self.unpacks and not has_entry:
+            raise TilecastError(
+                "invalid_file",
+                f"The metadata has no {stored.KEY} entry, so nothing is known to be packed.",
+                component="checkpoint",
+                operation="unpack",
+                hint="unpack only undoes pack. For another program's packing, use convert.",
+                place=stored.KEY,
+            )
+        check_patterns(self.rules, [tensor.name for tensor in tensors])
+
+    def plan(self, tensor: Tensor) -> Piece:
+        """From the header alone."""
+        rule = first_choosing(self.rules, tensor.name)
+        if rule is None or (self.unpacks and tensor.format is None):
+            return Piece(tensor, tensor)
+        try:
+            with naming(tensor):
+                return _unpacked(tensor) if self.unpacks else _packed(tensor, rule.request)
+        except TilecastError as error:
+            return self._refused(tensor, error)
+
+    def screen(self, piece: Piece, data: Bytes) -> Piece:
+        """With overflow=error the values decide, and must do so before anything is written."""
+        tensor, plan = piece.source, piece.plan
+        if plan is None or not plan._transfer.checks_range:
+            return piece
+        try:
+            with naming(tensor), disk.paged_in(data, tensor.start, tensor.nbytes):
+                values, cast = read_values(tensor, data, plan.src), plan._transfer.cast
+                if find_misfits(values.reshape(-1).view(cast.src.raw), cast)[0]:
+                    execute(plan, values, backend="numpy")  # Raises, unless they are in padding.
+        except TilecastError as error:
+            return self._refused(tensor, error)
+        return piece
+
+    def _refused(self, tensor: Tensor, error: TilecastError) -> Piece:
+        if not self.skips:
+            leave = "To pass this tensor through, exclude it or set on_unsupported to skip."
+            error.hint = f"{error.hint or ''} {leave}".lstrip()
+            raise error
+        error.__cause__ = error.__context__ = None
+        return Piece(tensor, tensor, skipped=error.with_traceback(None))
+
+
+def _packed(tensor: Tensor, request: Request) -> Piece:
+    if tensor.format != tensor.original_format:
+        raise TilecastError(
+            "invalid_request",
+            f"The tensor is already packed, from {tensor.original_format} to {tensor.format}.",
+            component="checkpoint",
+            operation=request.operation,
+            hint="Pack the original, or unpack this file first.",
+            parameter="include",
+        )
+    with describing(request):
+        plan = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
+    result = tensor.after(plan)
+    if tensor.original_dtype:  # An earlier pack has cast it, and unpack goes back to before that.
+        result = dataclasses.replace(result, original_dtype=tensor.original_dtype)
+    return Piece(tensor, result, plan)
+
+
+def _unpacked(tensor: Tensor) -> Piece:
+    request = Request(
+        tensor.format,
+        tensor.original_format,
+        dst_dtype=tensor.original_dtype,
+        dst_shape=tensor.original_shape,
+        logical_shape=tensor.logical_shape,
+        # This float8 has infinities, which the default would clamp on their way back.
+        overflow="ieee" if tensor.original_dtype == "float8_e5m2" else None,
+    )
+    plan = plan_for_tensor(tensor, request)
+    result = tensor.after(plan).as_its_own_original()
+    if not is_blocked(result.format) and not stored.needs_record(result):
+        result = Tensor(result.name, result.index, 0, result.nbytes, result.dtype, result.shape)
+    return Piece(tensor, result, plan)

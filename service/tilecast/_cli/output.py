@@ -1,0 +1,97 @@
+"""What commands print. A file's text is never markup, and cannot steer the terminal."""
+
+import contextlib
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import typer
+
+from tilecast._errors import TilecastError
+
+_BAR_FROM_BYTES = 1 << 26
+_WIDEST_COLUMN = 72
+
+
+def printable(text: str) -> str:
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
+def say(*lines: str, err: bool = False) -> None:
+    typer.echo("\n".join(map(printable, lines)), err=err)
+
+
+def describe(error: TilecastError, severity: str = "error") -> list[str]:
+    """The words of the service's problem document."""
+    where = ": ".join(filter(None, (error.component, error.operation)))
+    lines = [f"{severity}: {error.code}: {error.detail}", f"  in {where}"]
+    if (path := getattr(error, "path", None)) and path not in error.detail:
+        rule = getattr(error, "place", "")
+        lines.append(f"  file: {path}{f', {rule}' if rule.startswith('rule ') else ''}")
+    if (tensor := getattr(error, "tensor", None)) is not None:
+        lines.append(f"  tensor: {tensor} (index {getattr(error, 'index', '?')})")
+    if error.hint:
+        lines.append(f"  hint: {error.hint}")
+    return lines
+
+
+def say_json(document: object) -> None:
+    typer.echo(json.dumps(_strict(document), allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, infinity or complex number. Python's and JavaScript's floats read these."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, complex):
+        value = value.real, value.imag
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def say_table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: int = 0) -> None:
+    """One line for each row, never wrapped or cut. The last `right` columns hold numbers."""
+    cells = [list(map(printable, row)) for row in (headings, *rows)]
+    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
+    aligns = "<" * (len(widths) - right) + ">" * right
+    lines = [
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)).rstrip()
+        for row in cells
+    ]
+    typer.secho(lines[0], bold=True)
+    if rows:
+        typer.echo("\n".join(lines[1:]))
+
+
+def show_bytes(nbytes: int) -> str:
+    power = min(4, (len(str(nbytes)) - 1) // 3)
+    return f"{nbytes / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{nbytes} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+@contextlib.contextmanager
+def progress(what: str, nbytes: int) -> Iterator[Callable[[int], object]]:
+    """A bar on a terminal, for long work. It gives the function that advances it."""
+    if nbytes < _BAR_FROM_BYTES or not sys.stderr.isatty():
+        yield lambda count: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = what, bars.BarColumn(), bars.DownloadColumn(), bars.TransferSpeedColumn()
+    console = Console(stderr=True)
+    with bars.Progress(
+        *columns, bars.TimeRemainingColumn(), console=console, transient=True
+    ) as bar:
+        task = bar.add_task(what, total=nbytes)
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,136 @@
+"""`tilecast pack` and `tilecast unpack`."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilecast._cli import options
+from tilecast._cli.options import Text, flag
+from tilecast._cli.output import progress, say
+from tilecast._errors import invalid_parameter, with_context
+from tilecast._planner.request import Request, check_choice, describing
+
+if TYPE_CHECKING:
+    from tilecast._checkpoints.rules import Rule
+
+In = Annotated[
+    Path, typer.Argument(metavar="IN", help="A safetensors file, or a folder of shards.")
+]
+# Text, since a path would lose the slash that asks for a folder.
+Out = Annotated[
+    str, typer.Argument(metavar="OUT", help="A file for a file, a folder for a folder.")
+]
+Include = Annotated[
+    list[str] | None,
+    flag("GLOB", "Tensors to convert, in quotes; repeatable. By default all.", panel="Tensors"),
+]
+Exclude = Annotated[
+    list[str] | None, flag("GLOB", "Tensors to leave as they are; repeatable.", panel="Tensors")
+]
+OnUnsupported = Annotated[
+    str,
+    flag("MODE", "A tensor that cannot be converted: error stops, skip warns.", panel="Tensors"),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show each result, and write nothing.")]
+Ray = Annotated[Text, flag("ADDRESS", "Run one task for each shard on this Ray cluster.")]
+
+
+def pack(
+    context: typer.Context,
+    source: In,
+    target: Out,
+    include: Include = None,
+    exclude: Exclude = None,
+    rules: Annotated[
+        Path | None, flag("FILE", "Several rules in TOML, in place of flags.", panel="Tensors")
+    ] = None,
+    on_unsupported: OnUnsupported = "error",
+    src_format: options.SrcFormat = None,
+    dst_format: options.DstFormat = None,
+    src_dtype: options.SrcDtype = None,
+    dst_dtype: options.DstDtype = None,
+    src_shape: options.SrcShape = None,
+    dst_shape: options.DstShape = None,
+    logical_shape: options.LogicalShape = None,
+    rounding: options.Rounding = None,
+    overflow: options.Overflow = None,
+    dry_run: DryRun = False,
+    backend: options.Backend = "auto",
+    ray: Ray = None,
+    as_json: options.Json = False,
+) -> None:
+    """Convert the chosen tensors of a checkpoint, and record how to undo it.
+
+    All else passes through. A rerun skips the shards that are done.
+    """
+    from tilecast._checkpoints.rules import make_rule, read_rules
+
+    keys = ("include", "exclude", *Request._fields)
+    given = {key: context.params[key] for key in keys if context.params[key] not in (None, (), [])}
+    if rules is not None and given:
+        name = next(iter(given))
+        error = invalid_parameter(name, f"{name} is given beside --rules.", "Put it in a rule.")
+        raise with_context(error, "read the rules")
+    chosen = [make_rule(**given)] if rules is None else read_rules(rules)
+    _run(source, target, chosen, False, on_unsupported, dry_run, backend, ray, as_json)
+
+
+def unpack(
+    source: In,
+    target: Out,
+    include: Include = None,
+    exclude: Exclude = None,
+    on_unsupported: OnUnsupported = "error",
+    dry_run: DryRun = False,
+    backend: options.Backend = "auto",
+    ray: Ray = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give packed tensors their original layout and dtype back."""
+    from tilecast._checkpoints.rules import Rule
+
+    rule = Rule(tuple(include or ()), tuple(exclude or ()))
+    _run(source, target, [rule], True, on_unsupported, dry_run, backend, ray, as_json)
+
+
+def _run(
+    source: Path,
+    target: str,
+    rules: "list[Rule]",
+    unpacks: bool,
+    on_unsupported: str,
+    dry_run: bool,
+    backend: str,
+    ray: str | None,
+    as_json: bool,
+) -> None:
+    from tilecast._checkpoints import cluster, job
+    from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
+    from tilecast._cli import pack_report
+    from tilecast._dispatch import BACKEND_CHOICES, require
+
+    with describing(Request()):
+        check_choice("on_unsupported", on_unsupported, ON_UNSUPPORTED)
+        check_choice("backend", backend, BACKEND_CHOICES)
+        if ray is None:
+            require(backend)
+    task = Task(rules, unpacks, on_unsupported == "skip")
+    planned = job.plan(source, target, task, backend)
+    pack_report.warn(planned, task)
+    outcome = None
+    if not dry_run:
+        nbytes = sum(shard.output.nbytes for shard in planned.shards)
+        with (
+            contextlib.nullcontext(job.write_here)
+            if ray is None
+            else cluster.connected(ray) as writer,
+            progress("Unpacking" if unpacks else "Packing", nbytes) as advance,
+        ):
+            outcome = job.run(planned, writer, advance)
+        for name in outcome.kept:
+            say(
+                f"warning: {planned.target / name} differs from the input's, and is kept.", err=True
+            )
+    (pack_report.as_json if as_json else pack_report.as_text)(planned, task, outcome)

@@ -1,0 +1,121 @@
+"""What `pack` and `unpack` print. An outcome of None stands for a dry run."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tilecast._checkpoints.job import Job, Outcome
+from tilecast._checkpoints.rules import first_choosing
+from tilecast._checkpoints.shard import Shard
+from tilecast._checkpoints.task import Task
+from tilecast._cli import tensors
+from tilecast._cli.output import counted, describe, say, say_json, say_table, show_bytes
+from tilecast._errors import to_problem
+from tilecast._files.stream import Piece
+from tilecast._plan import Plan
+
+
+def _pieces(job: Job) -> Iterator[tuple[Shard, Piece]]:
+    for shard in job.shards:
+        for piece in sorted(shard.output.pieces, key=lambda piece: piece.source.index or 0):
+            yield shard, piece
+
+
+def _action(piece: Piece) -> str:
+    return "converted" if piece.plan else "skipped" if piece.skipped else "passed"
+
+
+def _padding(plan: Plan) -> float:
+    """How many slots of padding the result has for each value."""
+    values = math.prod(plan.dst.logical_shape)
+    return math.prod(plan.dst.shape) / values - 1 if values else 0.0
+
+
+def warn(job: Job, task: Task) -> None:
+    for _, piece in _pieces(job):
+        name, plan = piece.source.name, piece.plan
+        if piece.skipped:
+            say(*describe(piece.skipped, "warning: skipped"), err=True)
+        elif plan and not task.unpacks:
+            transfer, rule = plan._transfer, first_choosing(task.rules, name)
+            to_float = transfer.dst_dtype.format and not transfer.src_dtype.format
+            if to_float and rule and not rule.include:
+                say(
+                    f"warning: {name} holds {plan.src.dtype} and is cast to {plan.dst.dtype}, "
+                    "since no include narrows the choice.",
+                    err=True,
+                )
+
+
+def as_json(job: Job, task: Task, outcome: Outcome | None) -> None:
+    actions = [_action(piece) for _, piece in _pieces(job)]
+    kept = outcome.kept if outcome else []
+    say_json(
+        {
+            "path": str(job.target),
+            "dry_run": outcome is None,
+            **{action: actions.count(action) for action in ("converted", "passed", "skipped")},
+            "shards": [
+                {
+                    "source": str(shard.source),
+                    "path": str(shard.target),
+                    "nbytes": shard.output.nbytes,
+                    "written": bool(outcome and outcome.written[place]),
+                }
+                for place, shard in enumerate(job.shards)
+            ],
+            "tensors": [_document(shard, piece) for shard, piece in _pieces(job)],
+            "copied": [name for name in job.checkpoint.companions if name not in kept],
+            "kept": kept,
+            "left_behind": job.checkpoint.left_behind,
+        }
+    )
+
+
+def _document(shard: Shard, piece: Piece) -> dict[str, Any]:
+    plan = piece.plan
+    return {
+        "name": piece.source.name,
+        "index": piece.source.index,
+        "path": str(shard.target),
+        "action": _action(piece),
+        "src": tensors.as_document(plan.src if plan else piece.source),
+        "dst": tensors.as_document(plan.dst if plan else piece.source),
+        "padding": _padding(plan) if plan else None,
+        "reason": piece.skipped and to_problem(piece.skipped),
+    }
+
+
+def as_text(job: Job, task: Task, outcome: Outcome | None) -> None:
+    pieces = [piece for _, piece in _pieces(job)]
+    if outcome is None:
+        say_table(["Tensor", "From", "To", "Bytes", "Padding"], list(map(_row, pieces)), right=2)
+    actions = list(map(_action, pieces))
+    verb = "unpack" if task.unpacks else "pack"
+    counts = [
+        f"{f'{verb.capitalize()}ed' if outcome else f'Would {verb}'} "
+        + counted(actions.count("converted"), "tensor"),
+        f"{actions.count('passed')} passed through",
+        *([f"{actions.count('skipped')} skipped"] if task.skips else []),
+    ]
+    before = sum(shard.edition[0] for shard in job.shards)
+    after = sum(shard.output.nbytes for shard in job.shards)
+    say(f"{', '.join(counts)}: {show_bytes(before)} -> {show_bytes(after)} in {job.target}")
+    if outcome and not all(outcome.written):
+        say(f"Already done: {outcome.written.count(False)} of {counted(len(job.shards), 'shard')}.")
+    kept = outcome.kept if outcome else []
+    if copied := [name for name in job.checkpoint.companions if name not in kept]:
+        say(f"{'Copied' if outcome else 'Would copy'}: {', '.join(copied)}")
+    if left := job.checkpoint.left_behind:
+        say(f"Not copied: {', '.join(left)}")
+
+
+def _row(piece: Piece) -> list[str]:
+    plan = piece.plan
+    src = plan.src if plan else piece.source
+    before = tensors.as_text(src.format, src.dtype, src.shape)
+    if plan is None:
+        after = f"skipped: {piece.skipped.code}" if piece.skipped else "unchanged"
+        return [piece.source.name, before, after, str(piece.result.nbytes), ""]
+    after = tensors.as_text(plan.dst.format, plan.dst.dtype, plan.dst.shape)
+    return [piece.source.name, before, after, str(plan.dst.nbytes), f"+{_padding(plan):.1%}"]

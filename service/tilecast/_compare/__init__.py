@@ -1,0 +1,1 @@
+"""Compare a tensor with a golden one: bring both to one layout, measure, and explain."""

@@ -1,0 +1,117 @@
+"""`tilecast convert`: from the tensors of one file to another file."""
+
+import dataclasses
+from pathlib import Path
+
+from tilecast._errors import TilecastError, invalid_parameter, quote
+from tilecast._files import disk, npy, stored
+from tilecast._files.opening import TensorFile, pick, undescribed
+from tilecast._files.readings import ambiguity, dump_readings, without_ones
+from tilecast._files.stream import Output, Piece, as_safetensors
+from tilecast._files.tensor import Tensor, is_blocked, naming, plan_for_tensor, with_recorded_layout
+from tilecast._planner.request import Request, describing
+from tilecast._shapes import Shape, shape_mismatch, show_shape
+from tilecast_kernels.dtypes import DTYPES
+
+_KINDS = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".safetensors": "safetensors"}
+
+
+def output_kind(path: Path) -> str:
+    if kind := _KINDS.get(path.suffix.lower()):
+        return kind
+    raise TilecastError(
+        "invalid_request",
+        f"The name {quote(path.name)} does not say what kind of file to write.",
+        component="files",
+        operation="write a file",
+        hint="End it in .npy, .safetensors, or .bin for raw bytes.",
+        parameter="OUT",
+    )
+
+
+def plan_output(file: TensorFile, name: str | None, request: Request, kind: str) -> Output:
+    """A safetensors file takes every tensor, unless one is named. The others hold just one."""
+    with disk.accessing(file.path, "read"):
+        if file.kind == "raw" and request.src_dtype is None:
+            raise undescribed(file, "--src-dtype and --src-shape")
+        if kind != "safetensors":
+            piece = _plan_piece(pick(file, name), request)
+            if kind == "raw":
+                return Output(b"", [piece])
+            dtype = DTYPES[piece.result.dtype or ""]
+            return Output(npy.header_for(piece.result.shape or (), dtype), [piece])
+        # An operator's optional input that was not given has a description but no bytes.
+        every = [t for t in file.tensors if t.nbytes or t.dtype in DTYPES or not t.padded]
+        pieces = []
+        for tensor in every if name is None else [pick(file, name)]:
+            piece = _plan_piece(tensor, request)
+            result = dataclasses.replace(piece.result, name=name or tensor.name)
+            if result.format == "ND" and not stored.needs_record(result):
+                result = dataclasses.replace(result, format=None)
+            pieces.append(piece._replace(result=result))
+        return as_safetensors(pieces, file.metadata)
+
+
+def _plan_piece(tensor: Tensor, request: Request) -> Piece:
+    with (
+        naming(tensor),
+        describing(request._replace(src_format=request.src_format or tensor.format)),
+    ):
+        request = with_recorded_layout(tensor, request)
+        unpacks = tensor.padded and is_blocked(request.src_format)
+        to_original = unpacks and request.dst_format is None
+        if unpacks:
+            request = _with_original_shape(tensor, request)
+        plan = plan_for_tensor(tensor, request)
+    result = tensor.after(plan)
+    original, shape = tensor.original_shape if to_original else None, plan.dst.shape
+    if original and original != shape and without_ones(original) == without_ones(shape):
+        result = dataclasses.replace(result, format="ND", shape=original, logical_shape=original)
+    return Piece(
+        tensor, result.as_its_own_original() if is_blocked(plan.src.format) else result, plan
+    )
+
+
+def _with_original_shape(tensor: Tensor, request: Request) -> Request:
+    """A dump's packed tensor goes back to its original shape, whose axis order is not recorded."""
+    if (
+        request.dst_format is not None
+        and request.dst_shape is not None
+        and not is_blocked(request.dst_format)
+    ):
+        return request
+    found, original = dump_readings(tensor, request), tensor.original_shape
+    if request.dst_format is None and request.dst_shape is not None:
+        raise invalid_parameter(
+            "dst_format",
+            "dst_shape is given without its axis order.",
+            "Give dst_format too, such as NCHW.",
+        )
+    if request.logical_shape is None and original is not None:
+        shapes = {reading.logical_shape for reading in found}
+        if not found:
+            _refuse_unfitting(tensor, request, original)
+        if len(shapes) > 1 or (len(found) > 1 and request.dst_format is None):
+            flags = " or ".join(
+                f"--dst-format {request.dst_format or reading.format} "
+                f"--logical-shape {','.join(map(str, reading.logical_shape))}"
+                for reading in found
+            )
+            raise ambiguity("The dump's original shape", original, found, f"Give {flags}.")
+        request = request._replace(logical_shape=found[0].logical_shape)
+    return request._replace(dst_format=request.dst_format or (found[0].format if found else "ND"))
+
+
+def _refuse_unfitting(tensor: Tensor, request: Request, original: Shape) -> None:
+    try:
+        plan_for_tensor(tensor, request)
+    except TilecastError as error:
+        if error.code != "unresolved_shape":  # The fault is then not the original shape's.
+            raise
+    raise shape_mismatch(
+        f"The dump's original shape {show_shape(original)} does not pack to its stored shape "
+        f"{show_shape(tensor.shape or ())} as {request.src_format}, in any usual axis order.",
+        tensor.shape or (),
+        original,
+        "Give logical_shape, or src_format ND to take the tensor as it is stored.",
+    )

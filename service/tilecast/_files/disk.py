@@ -1,0 +1,135 @@
+"""Files on disk: inputs are mapped, and an output appears whole or not at all."""
+
+import contextlib
+import errno
+import glob
+import mmap
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from tilecast._errors import TilecastError, with_context
+
+_OWN_FILES = Path("/proc/self/fd")
+_NAME_SHOWN = 56  # Characters, of up to four bytes each, that a temporary name has room for.
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, or write to another disk.",
+    errno.EDQUOT: "Free some space, or write to another disk.",
+    errno.ENOENT: "Check the path, and that its folder exists.",
+}
+
+
+@contextlib.contextmanager
+def accessing(path: Path, verb: str) -> Iterator[None]:
+    """Make the system's errors ours, and say in any refusal which file it is about."""
+    try:
+        yield
+    except OSError as error:
+        raise TilecastError(
+            "io_error",
+            f"Cannot {verb} {path}: {error.strerror or error}.",
+            component="disk",
+            operation=f"{verb} a file",
+            hint=_REMEDIES.get(error.errno or 0),
+            path=str(path),
+        ) from error
+    except TilecastError as error:
+        with_context(error, f"{verb} a file", path=str(path))
+        raise
+
+
+def require_regular(path: Path) -> None:
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):
+        raise OSError(f"it is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}")
+
+
+def map_file(path: Path) -> mmap.mmap | bytes:
+    """The mapping lasts as long as anything refers to it."""
+    with accessing(path, "read"):
+        require_regular(path)
+        with path.open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                return b""
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@contextlib.contextmanager
+def paged_in(data: object, start: int, nbytes: int) -> Iterator[None]:
+    """Read a part of a mapping ahead, and afterwards take it out of this process's memory."""
+    if not (isinstance(data, mmap.mmap) and nbytes and hasattr(mmap, "MADV_DONTNEED")):
+        yield
+        return
+    before = start % mmap.PAGESIZE
+    data.madvise(mmap.MADV_WILLNEED, start - before, nbytes + before)
+    yield
+    data.madvise(mmap.MADV_DONTNEED, start - before, nbytes + before)
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """An output may replace a regular file, but not one that is an input under any name."""
+    read = {}
+    for path in inputs:
+        with accessing(path, "read"):
+            read[_identity(path)] = path
+    for path in outputs:
+        with accessing(path, "write"):
+            if not path.exists():
+                continue
+            if same := read.get(_identity(path)):
+                raise TilecastError(
+                    "invalid_request",
+                    f"The output {path} is the input {same}, which is never written to.",
+                    component="disk",
+                    hint="Choose another OUT.",
+                    parameter="OUT",
+                )
+            require_regular(path)
+
+
+def behind_link(path: Path) -> Path:
+    """An output that the user names through a link goes where the link points, as with cp."""
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+@contextlib.contextmanager
+def replacing(path: Path, nbytes: int) -> Iterator[BinaryIO]:
+    """A new file of `nbytes`, which takes the name `path` once the block ends without error."""
+    stem = f".{path.name[:_NAME_SHOWN]}."
+    partial = path.with_name(f"{stem}{os.urandom(6).hex()}.partial")
+    with accessing(path, "write"):
+        try:
+            nameless = _open_nameless(path.parent)
+            with partial.open("xb") if nameless is None else os.fdopen(nameless, "wb") as file:
+                if nameless is not None and nbytes:
+                    # A full disk shows at once, and the writes are a third faster.
+                    os.posix_fallocate(nameless, 0, nbytes)
+                yield file
+                file.flush()
+                if nameless is not None:
+                    # A directory descriptor, though unused, makes Python follow the link.
+                    os.link(_OWN_FILES / str(nameless), partial, src_dir_fd=nameless)
+            with contextlib.suppress(FileNotFoundError):
+                partial.chmod(stat.S_IMODE(path.stat().st_mode))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    if nameless is None and len(path.name) <= _NAME_SHOWN:
+        for left_by_a_kill in path.parent.glob(f"{glob.escape(stem)}{'[0-9a-f]' * 12}.partial"):
+            with contextlib.suppress(OSError):
+                left_by_a_kill.unlink()
+
+
+def _open_nameless(folder: Path) -> int | None:
+    """A file that a kill leaves no trace of. Linux has them, on local file systems."""
+    if hasattr(os, "O_TMPFILE") and _OWN_FILES.is_dir():
+        with contextlib.suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None

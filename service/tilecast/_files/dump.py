@@ -1,0 +1,85 @@
+"""Ascend operator dumps: a length, a protobuf header, then inputs, outputs and scratch memory."""
+
+from typing import Any, NamedTuple
+
+from tilecast._errors import TilecastError
+from tilecast._files.dump_schema import DTYPE_NAMES, FORMAT_NAMES, parse_header
+from tilecast._files.npy import Bytes
+from tilecast._files.safetensors import is_shape
+from tilecast._files.tensor import Tensor
+from tilecast._layouts.catalogue import COMMON_ORDERS
+from tilecast._shapes import Shape
+
+_PREFIX_SIZE = 8
+_MAX_HEADER_SIZE = 1 << 20  # A tensor takes under 100 bytes of it.
+
+
+class Dump(NamedTuple):
+    operator: str
+    tensors: list[Tensor]
+
+
+def read(data: Bytes) -> Dump | None:
+    """None for what is not a dump. The format has no magic, so its header must make sense."""
+    length = int.from_bytes(bytes(data[:_PREFIX_SIZE]), "little")
+    start = _PREFIX_SIZE + length
+    if not 0 < length <= _MAX_HEADER_SIZE or start > len(data):
+        return None
+    header = parse_header(bytes(data[_PREFIX_SIZE:start]))
+    if header is None or not any(
+        fields.dtype and (fields.size or fields.HasField("shape"))
+        for fields in (*header.inputs, *header.outputs)
+    ):
+        return None
+    tensors: list[Tensor] = []
+    for role, described in (("input", header.inputs), ("output", header.outputs)):
+        for number, fields in enumerate(described):
+            tensors.append(_tensor(f"{role}.{number}", len(tensors), start, fields))
+            start += fields.size
+    _check_size(start + sum(part.size for part in (*header.buffers, *header.workspaces)), len(data))
+    return Dump(header.operator.decode(errors="replace"), tensors)
+
+
+def _tensor(name: str, index: int, start: int, fields: Any) -> Tensor:
+    shape = _shape(fields.shape)
+    original_shape = _shape(fields.original_shape) or None
+    # Newer formats carry the number of groups, and C0, above their low byte.
+    format = FORMAT_NAMES.get(fields.format & 0xFF, f"dump format {fields.format & 0xFF}")
+    groups = fields.groups or fields.format >> 8 & 0xFFFF
+    if format == "FRACTAL_Z" and groups > 1:
+        format += f":groups={groups}"
+    if format in COMMON_ORDERS and shape is not None and len(shape) != len(format):
+        format = "ND"  # NCHW is also what a tensor of any rank has when nobody set its format.
+    dtype = DTYPE_NAMES.get(fields.dtype, f"dump dtype {fields.dtype}")
+    return Tensor(
+        name, index, start, fields.size, dtype, shape, format, padded=True,
+        original_format=_original_order(fields), original_shape=original_shape,
+    )  # fmt: skip
+
+
+def _shape(message: Any) -> Shape | None:
+    """None where an extent was still unknown when the dump was taken."""
+    extents = list(message.extents)
+    return tuple(extents) if is_shape(extents) else None
+
+
+def _original_order(fields: Any) -> str | None:
+    """Only outputs may say it. NCHW is number 0, so it counts only beside a dtype."""
+    origin = getattr(fields, "origin", None)
+    if origin is None or not (origin.format or origin.dtype):
+        return None
+    order = FORMAT_NAMES.get(origin.format)
+    return order if order in COMMON_ORDERS else None
+
+
+def _check_size(expected: int, actual: int) -> None:
+    if expected != actual:
+        raise TilecastError(
+            "size_mismatch",
+            f"The dump's header accounts for {expected} bytes, but the file has {actual}.",
+            component="dump",
+            operation="read a dump",
+            hint="Copy it from the device again, in binary mode, once the run has ended.",
+            expected=expected,
+            actual=actual,
+        )

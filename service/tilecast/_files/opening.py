@@ -1,0 +1,124 @@
+"""Open a tensor file of any kind, and pick a tensor from it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tilecast._errors import TilecastError, closest, quote
+from tilecast._files import disk, dump, foreign, npy, safetensors, stored
+from tilecast._files.npy import Bytes
+from tilecast._files.tensor import Tensor
+
+_NAMES_SHOWN = 6
+_NAMES_SEARCHED = 5000  # difflib takes about a second over this many.
+
+
+class TensorFile(NamedTuple):
+    path: Path
+    kind: str  # npy, raw, safetensors or dump.
+    data: Bytes
+    tensors: list[Tensor]
+    metadata: dict[str, str]
+    has_entry: bool = False  # Of stored format 1.
+
+
+def open_file(path: Path) -> TensorFile:
+    """The contents say what a file is, unless its name ends in `.raw`."""
+    data, suffix = disk.map_file(path), path.suffix.lower()
+    with disk.accessing(path, "read"):
+        if suffix != ".raw":
+            if npy.is_npy(data):
+                return _read_npy(path, data)
+            if safetensors.is_safetensors(data) or suffix == ".safetensors":
+                return _read_safetensors(path, data)
+            if suffix == ".npy":
+                return _read_npy(path, data)
+            if found := dump.read(data):
+                return TensorFile(path, "dump", data, found.tensors, {"operator": found.operator})
+            if other := foreign.identify(data[: foreign.PREFIX_SIZE]):
+                hint = f"{other[1]} If it is raw data after all, end its name in .raw."
+                raise _unreadable(f"The file cannot be read. {other[0]}", hint)
+        return TensorFile(path, "raw", data, [Tensor(path.stem, None, 0, len(data))], {})
+
+
+def open_safetensors(path: Path) -> TensorFile:
+    data = disk.map_file(path)
+    with disk.accessing(path, "read"):
+        return _read_safetensors(path, data)
+
+
+def _read_safetensors(path: Path, data: Bytes) -> TensorFile:
+    header = safetensors.read_header(data)
+    safetensors.check_size(header, len(data) - header.size)
+    return TensorFile(path, "safetensors", data, *stored.read(header, header.size))
+
+
+def _read_npy(path: Path, data: Bytes) -> TensorFile:
+    header = npy.read_header(data)
+    npy.check_size(header, len(data) - header.size)
+    dtype = None if header.dtype.kind == "V" else header.dtype.name
+    tensor = Tensor(
+        path.stem, None, header.size, header.nbytes, dtype, header.shape, npy_header=header
+    )
+    return TensorFile(path, "npy", data, [tensor], {})
+
+
+def undescribed(file: TensorFile, flags: str) -> TilecastError:
+    """The refusal of raw bytes that the user has said nothing about."""
+    detail = (
+        f"The file is not a .npy, a safetensors file or an intact Ascend dump, and its "
+        f"{len(file.data)} bytes do not say what they hold."
+    )
+    hint = f"If they are raw values, give {flags}."
+    if file.path.suffix.lower() not in (".bin", ".raw"):
+        return _unreadable(detail, hint)
+    return TilecastError(
+        "invalid_request", detail, component="raw", hint=hint, parameter="src_dtype"
+    )
+
+
+def _unreadable(detail: str, hint: str) -> TilecastError:
+    return TilecastError("invalid_file", detail, component="files", hint=hint, place="magic")
+
+
+def pick(file: TensorFile, name: str | None, flag: str = "--tensor") -> Tensor:
+    """With no name: a file's only tensor, or a dump's only output."""
+    tensors = file.tensors
+    if file.kind in ("npy", "raw"):
+        return tensors[0]
+    names = [tensor.name for tensor in tensors]
+    if name is not None:
+        if name in names:
+            return tensors[names.index(name)]
+        raise not_found(f"There is no tensor named {quote(name)}.", name, names)
+    outputs = [t for t in tensors if file.kind == "dump" and t.name.startswith("output")]
+    if len(candidates := outputs or tensors) == 1:
+        return candidates[0]
+    raise TilecastError(
+        "invalid_request",
+        f"The file holds {len(names)} tensors{': ' * bool(names)}{_listed(names)}.",
+        component="files",
+        hint=f"Choose one with {flag}." if names else None,
+        parameter="tensor",
+    )
+
+
+def not_found(detail: str, wanted: str, names: Sequence[str]) -> TilecastError:
+    stem = wanted.strip("*'\" ").casefold()
+    searched = [name for name in names[:_NAMES_SEARCHED] if len(name) < 256]
+    near = [name for name in searched if stem in name.casefold()][:3] or closest(wanted, searched)
+    return TilecastError(
+        "tensor_not_found",
+        detail,
+        component="files",
+        operation="find the tensors",
+        hint=f"The nearest names are {_listed(near)}."
+        if near
+        else f"The names are {_listed(names) or 'none'}.",
+        suggestions=near,
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(quote, names[:_NAMES_SHOWN])) + more

@@ -1,0 +1,103 @@
+"""An output file as a stream of bytes, made one tensor at a time through one buffer."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast._dispatch import BACKEND_CHOICES, require
+from tilecast._errors import TilecastError, with_context
+from tilecast._files import disk, raw, stored
+from tilecast._files.npy import Bytes
+from tilecast._files.raw import Array
+from tilecast._files.tensor import Tensor, naming, read_values
+from tilecast._plan import Plan, execute
+from tilecast._planner.request import check_choice
+from tilecast._planner.transfer import Descriptor
+from tilecast_kernels.dtypes import DTYPES
+
+# Runs a plan on an array, into another.
+Convert = Callable[[Plan, Array, Array], object]
+_SLICE = 1 << 22
+_ALIGNMENT = 64
+
+
+class Piece(NamedTuple):
+    source: Tensor
+    result: Tensor
+    plan: Plan | None = None  # None passes the bytes through.
+    skipped: TilecastError | None = None  # Why it is passed through, though a rule chose it.
+
+
+class Output(NamedTuple):
+    header: bytes
+    pieces: list[Piece]  # In the order of their data.
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.header) + sum(piece.result.nbytes for piece in self.pieces)
+
+    @property
+    def buffer_nbytes(self) -> int:
+        rooms = (array_nbytes(piece.plan.dst) for piece in self.pieces if piece.plan)
+        return max(rooms, default=0) + _ALIGNMENT
+
+
+def array_nbytes(end: Descriptor) -> int:
+    """In memory, where a 4-bit value takes a byte."""
+    return math.prod(end.shape) * DTYPES[end.dtype].itemsize
+
+
+def as_safetensors(
+    pieces: Sequence[Piece], metadata: Mapping[str, str], *, has_entry: bool = False
+) -> Output:
+    header, order = stored.lay_out([p.result for p in pieces], metadata, has_entry=has_entry)
+    return Output(header, [pieces[place] for place in order])
+
+
+def check_backend(backend: str) -> None:
+    try:
+        check_choice("backend", backend, BACKEND_CHOICES)
+        require(backend)
+    except TilecastError as error:
+        with_context(error, "choose a backend")
+        raise
+
+
+def on_backend(backend: str) -> Convert:
+    check_backend(backend)
+    return lambda plan, values, out: execute(plan, values, out, backend)
+
+
+def allocate(nbytes: int) -> Array:
+    try:
+        return np.empty(nbytes, np.uint8)
+    except (MemoryError, ValueError) as error:
+        detail = f"There is not enough memory for a result of {nbytes} bytes."
+        raise TilecastError("too_large", detail, component="memory", limit=None) from error
+
+
+def chunks(
+    pieces: Iterable[Piece], data: Bytes, convert: Convert, buffer: Array
+) -> Iterator[Array]:
+    """The bytes after the header. Each chunk is good only until the next is asked for."""
+    buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
+    for source, _, plan, _ in pieces:
+        if plan is None:
+            yield from passed_through(data, source.start, source.nbytes)
+            continue
+        dtype = DTYPES[plan.dst.dtype]
+        out = np.ndarray(plan.dst.shape, dtype.numpy, buffer)
+        with naming(source), disk.paged_in(data, source.start, source.nbytes):
+            convert(plan, read_values(source, data, plan.src), out)
+        result = raw.to_bytes(out, dtype, may_overwrite=True)
+        for start in range(0, result.size, _SLICE):
+            yield result[start : start + _SLICE]
+
+
+def passed_through(data: Bytes, start: int, nbytes: int) -> Iterator[Array]:
+    for offset in range(start, start + nbytes, _SLICE):
+        count = min(_SLICE, start + nbytes - offset)
+        with disk.paged_in(data, offset, count):
+            yield np.frombuffer(data, np.uint8, count, offset)

@@ -1,0 +1,114 @@
+"""One tensor as a file describes it, and how that joins with what the user says of it."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilecast._dtypes import parse_dtype
+from tilecast._errors import TilecastError, invalid_parameter, with_context
+from tilecast._files import npy, raw
+from tilecast._files.npy import Bytes
+from tilecast._layouts.parse import parse_format
+from tilecast._plan import Plan, plan_for, plan_for_array, require_known
+from tilecast._planner.request import Request, describing
+from tilecast._planner.transfer import Descriptor
+from tilecast._shapes import Shape
+from tilecast_kernels.dtypes import DTYPES
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What the file does not say is None. A format or dtype may be one that we cannot convert."""
+
+    name: str
+    index: int | None  # Its place in a file of many.
+    start: int
+    nbytes: int
+    dtype: str | None = None
+    shape: Shape | None = None
+    format: str | None = None
+    logical_shape: Shape | None = None
+    original_format: str | None = None
+    original_dtype: str | None = None
+    original_shape: Shape | None = None
+    npy_header: npy.Header | None = None
+    padded: bool = False  # The bytes may run on past the values, as in a dump.
+
+    def after(self, plan: Plan) -> "Tensor":
+        """The result of `plan`, which remembers the source as its original."""
+        src, dst = plan.src, plan.dst
+        return Tensor(
+            self.name, self.index, 0, dst.nbytes or 0, dst.dtype, dst.shape, dst.format,
+            dst.logical_shape, src.format, src.dtype, src.shape,
+        )  # fmt: skip
+
+    def as_its_own_original(self) -> "Tensor":
+        return dataclasses.replace(
+            self, original_format=self.format, original_dtype=self.dtype, original_shape=self.shape
+        )
+
+
+@contextlib.contextmanager
+def naming(tensor: Tensor) -> Iterator[None]:
+    """Say in any refusal which of a file's many tensors it is about."""
+    try:
+        yield
+    except TilecastError as error:
+        if tensor.index is not None:
+            with_context(error, tensor=tensor.name, index=tensor.index)
+        raise
+
+
+def is_blocked(format: str | None) -> bool:
+    return format is not None and parse_format(format).blocked
+
+
+def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
+    """A plain layout may be given another name, and ND takes any tensor as it is stored."""
+    if tensor.format is None:
+        return request
+    if request.src_format is not None:
+        named = parse_format(request.src_format)
+        try:
+            recorded = parse_format(tensor.format)
+        except TilecastError:  # The user may know a tag for a format that we do not convert.
+            return request
+        if not recorded.blocked or named.name == "ND":
+            return request
+        if named.name != recorded.name:
+            raise invalid_parameter(
+                "src_format",
+                f"src_format is {named.name}, but the file says the tensor is {recorded.text}.",
+                "Leave src_format out, or give ND to take the tensor as it is stored.",
+            )
+    has_options = ":" in (request.src_format or "")
+    request = request if has_options else request._replace(src_format=tensor.format)
+    if request.logical_shape is None and is_blocked(request.src_format):
+        return request._replace(logical_shape=tensor.logical_shape)
+    return request
+
+
+def plan_for_tensor(tensor: Tensor, request: Request) -> Plan:
+    if header := tensor.npy_header:
+        return plan_for_array(request, header.shape, header.dtype)
+    with describing(request._replace(src_dtype=request.src_dtype or tensor.dtype)):
+        named = None if request.src_dtype is None else parse_dtype(request.src_dtype)
+        if named and named.bits == 4 and tensor.dtype == "uint8":
+            plan = require_known(plan_for(request))  # The file's shape counts pairs of values.
+        elif tensor.dtype is None or tensor.shape is None or (named and tensor.dtype not in DTYPES):
+            shape = tensor.shape if request.src_shape is None else request.src_shape
+            plan = require_known(plan_for(request._replace(src_shape=shape)))
+        else:
+            plan = plan_for_array(request, tensor.shape, parse_dtype(tensor.dtype).numpy)
+        if not tensor.padded or tensor.nbytes < (plan.src.nbytes or 0):
+            raw.check_size(plan.src, tensor.nbytes)
+    return plan
+
+
+def read_values(tensor: Tensor, data: Bytes, source: Descriptor) -> raw.Array:
+    """The array that a plan with this source takes, over the file's own bytes where it can be."""
+    stored = memoryview(data)[tensor.start : tensor.start + tensor.nbytes]
+    if tensor.npy_header:
+        return npy.view(tensor.npy_header, stored)
+    return raw.read(stored[: source.nbytes], source)
