@@ -38,11 +38,16 @@ class Running:
 @contextlib.contextmanager
 def serving(*, plain=False, **settings):
     """`plain` runs the app under stock uvicorn, with h11 and asyncio, in place of our server."""
-    settings = Settings(**{"shutdown_delay": 0, "shutdown_timeout": 1, **settings})
+    settings = Settings(**{"shutdown_delay": 0, "shutdown_timeout": 10, **settings})
     if plain:
         app = create_app(settings)
         config = uvicorn.Config(
-            app, http="h11", loop="asyncio", log_config=None, timeout_graceful_shutdown=1
+            app,
+            http="h11",
+            loop="asyncio",
+            log_config=None,
+            timeout_keep_alive=PATIENCE,  # The client lets go first, so the two cannot race.
+            timeout_graceful_shutdown=settings.shutdown_timeout,
         )
         server, service = uvicorn.Server(config), app.state.service
     else:

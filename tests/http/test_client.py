@@ -106,11 +106,13 @@ def test_threads_share_a_client(client):
         assert all(np.array_equal(result, NHWC + n) for n, result in enumerate(results))
 
 
-def test_the_key_limits_and_a_connection_that_the_server_closed():
-    with serving(api_key="k", max_tensor_bytes=1000, body_timeout=0.5) as server:
+def test_the_key_limits_and_a_connection_that_the_server_closed(monkeypatch):
+    monkeypatch.setattr("tilecast._http.server._KEEP_ALIVE_SECONDS", 1)
+    with serving(api_key="k", max_tensor_bytes=1000) as server:
         assert refusal(tilecast.Client(server.url).transform, X).code == "unauthorized"
         client = tilecast.Client(server.url + "/", api_key="k")
         assert refusal(client.transform, np.zeros(1 << 20)).limit == 1000
+        client.transform(X)
         assert client._idle[0].sock.recv(1) == b""  # Waits for the server to drop it.
         np.testing.assert_array_equal(client.transform(X), X)
 

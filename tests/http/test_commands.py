@@ -42,7 +42,9 @@ def status(port, path):
 
 
 def test_sigterm_fails_readiness_finishes_work_and_gives_up_on_a_stall():
-    with process("--shutdown-delay", "3", TILECAST_SHUTDOWN_TIMEOUT="1") as (server, log, port):
+    with process(
+        "--shutdown-delay", "6", "--body-timeout", "99", TILECAST_SHUTDOWN_TIMEOUT="1"
+    ) as (server, log, port):
         assert sum("backend" in line for line in log) == 1
         with Upload(port, copy_of(6), 6) as working, Upload(port, copy_of(6), 6) as stalled:
             working.send(b"abc")
@@ -52,7 +54,7 @@ def test_sigterm_fails_readiness_finishes_work_and_gives_up_on_a_stall():
             assert status(port, "/healthz") == 200
             working.send(b"def")
             assert working.reply().read() == b"abcdef"
-            assert server.wait(PATIENCE - 10) == 0  # Sooner than the stall's own timeout.
+            assert server.wait(PATIENCE) == 0  # Sooner than the stall's own timeout.
             assert stalled.read_to_end() == b""
         assert not any("traceback" in json.loads(line) for line in server.stderr)
 

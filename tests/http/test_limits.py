@@ -1,10 +1,12 @@
 """Load, stalls and disconnects, against our own server and against stock uvicorn."""
 
+import contextlib
 import functools
 import gzip
 import logging
 import socket
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -66,8 +68,10 @@ def test_what_could_never_fit_is_too_large_and_scratch_counts(start):
         cast = {"src_dtype": "uint8", "dst_dtype": "int8", "src_shape": 2 * MB}
         assert server.get("/v1/plan", **cast).status_code == 200
         problem(server.get("/v1/plan", **cast, overflow="error"), 413, "too_large")
-        two_steps = {"src_format": "aB48b", "dst_format": "aB32b", "logical_shape": "15000,100"}
-        problem(server.get("/v1/plan", src_dtype="uint8", **two_steps), 413, "too_large")
+        # Blocks that do not divide each other take two steps, through a plain tensor.
+        blocked = {"src_format": "Ab48a", "src_dtype": "uint8", "logical_shape": "100,15000"}
+        assert server.get("/v1/plan", **blocked, dst_format="Ab8a").status_code == 200
+        problem(server.get("/v1/plan", **blocked, dst_format="Ab32a"), 413, "too_large")
 
 
 def test_no_room_in_time_is_busy(start):
@@ -119,7 +123,7 @@ def test_a_paused_upload_keeps_only_what_it_has_sent_and_can_resume(start):
 
 @pytest.mark.parametrize("sent", [0, 100, 2 * MB])
 def test_a_stalled_upload_is_a_timeout(start, sent):
-    with start(body_timeout=0.4) as server, Upload(server.port, copy_of(LARGE), LARGE) as upload:
+    with start(body_timeout=1) as server, Upload(server.port, copy_of(LARGE), LARGE) as upload:
         upload.send(bytes(sent))
         assert upload.refusal() == (408, "timeout")
         assert upload.read_to_end() == b""
@@ -127,7 +131,7 @@ def test_a_stalled_upload_is_a_timeout(start, sent):
 
 
 def test_a_stalled_reader_is_dropped(start):
-    with start(body_timeout=1) as server, stalled_reader(server, bytes(LARGE)) as upload:
+    with start(body_timeout=2) as server, stalled_reader(server, bytes(LARGE)) as upload:
         server.wait_until_idle()
         assert len(upload.read_to_end()) < LARGE
 
@@ -135,11 +139,19 @@ def test_a_stalled_reader_is_dropped(start):
 @pytest.mark.parametrize("sent", [b"", b"POST /v1/transform HTTP/1.1\r\nHost"])
 def test_a_connection_that_never_finishes_its_head_is_dropped(sent):
     with (
-        serving(body_timeout=0.2) as server,
+        serving(body_timeout=0.5) as server,
         socket.create_connection(("127.0.0.1", server.port), PATIENCE) as peer,
     ):
         peer.sendall(sent)
         assert peer.recv(1) == b""
+
+
+def test_a_connection_may_rest_between_requests_for_longer_than_it_may_stall():
+    with serving(body_timeout=1) as server, Upload(server.port, copy_of(0), 0) as upload:
+        assert upload.reply().read() == b""
+        time.sleep(1.6)
+        upload.send(head(copy_of(3), 3) + b"abc")
+        assert upload.reply().read() == b"abc"
 
 
 def test_an_endless_head_is_refused(server):
@@ -216,7 +228,7 @@ def test_nor_when_its_connection_is_closing_with_bytes_unsent(ending):
 
 
 def test_a_client_that_pipelines_and_never_reads_is_dropped():
-    with serving(body_timeout=0.5) as server:
+    with serving(body_timeout=1) as server:
         query = "src_dtype=uint8&dst_dtype=int64&src_shape=25000"
         with Upload(server.port, query, 25_000) as upload:
             try:
@@ -225,3 +237,22 @@ def test_a_client_that_pipelines_and_never_reads_is_dropped():
                 server.wait_until_idle()
             else:
                 pytest.fail("the server took requests without limit")
+
+
+def test_a_client_that_pipelines_without_end_is_dropped(server, caplog):
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as peer:
+        answers = b""
+        with contextlib.suppress(ConnectionError):
+            peer.sendall(b"GET /healthz HTTP/1.1\r\nHost: test\r\n\r\n" * 5000)
+            while part := peer.recv(MB):
+                answers += part
+    assert answers.count(b"HTTP/1.1 200") < 5000
+    assert server.get("/healthz").status_code == 200
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize("sent", [b"\x16\x03\x01 a TLS hello", b"CONNECT test:80 HTTP/1.1\r\n\r\n"])
+def test_what_is_not_a_request_for_us_is_a_400(server, sent):
+    with socket.create_connection(("127.0.0.1", server.port), PATIENCE) as peer:
+        peer.sendall(sent)
+        assert peer.recv(12) == b"HTTP/1.1 400"

@@ -116,6 +116,10 @@ def test_the_frameworks_own_errors_are_problems(any_server):
     assert reply.headers["allow"] == "POST"
 
 
+def test_probes_may_use_head(server):
+    assert server.http.head("/healthz").is_success and server.http.head("/readyz").is_success
+
+
 def test_a_crash_shows_an_id_and_only_the_log_has_the_cause(server, monkeypatch, caplog):
     def crash(*arguments):
         raise RuntimeError("a secret")

@@ -180,6 +180,11 @@ def test_a_body_that_does_not_expand(server, encoding, body):
     assert problem(reply, 422, "invalid_request")["parameter"] == "Content-Encoding"
 
 
+def test_a_form_upload_is_told_what_to_send(server):
+    reply = server.http.post("/v1/transform", files={"file": saved(X)})
+    assert "--data-binary" in problem(reply, 422, "invalid_request")["hint"]
+
+
 def test_overflow_error_says_where(server):
     reply = server.transform(
         saved(np.float32([[1, 2], [1e9, 4]])), dst_dtype="f16", overflow="error"
@@ -257,3 +262,14 @@ def test_health_answers_during_a_conversion(server, monkeypatch):
         assert server.get("/healthz").status_code == 200
         release.set()
         assert upload.reply().read() == bytes(100_000)
+
+
+@pytest.mark.parametrize("size", [3, 3_000_000])
+def test_an_offer_of_http2_is_declined_and_the_body_still_read(server, size):
+    offer = "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk"
+    data = np.random.default_rng(0).bytes(size)
+    with Upload(server.port, copy_of(size), size, *offer) as upload:
+        upload.send(data)
+        assert upload.reply().read() == data
+        upload.send(head(copy_of(2), 2, *offer) + b"ab")  # Head and body in one packet.
+        assert upload.reply().read() == b"ab"

@@ -6,10 +6,11 @@ import socket
 from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 WIRE = "tilecast.wire"  # The ASGI extension through which the app finds its `Wire`.
 MAX_HEAD_BYTES = 1 << 16
+MAX_PIPELINED = 1 << 10
 _CHECKS_PER_TIMEOUT = 4
 
 
@@ -23,6 +24,7 @@ class Connection(HttpToolsProtocol):
         self._idle_checks = 0
         self._unsent = 0
         self._lost = False
+        self._running: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -31,7 +33,14 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._watchdog.cancel()
         self._lost = True
+        # uvicorn tells only the last request to arrive, which in a pipeline is another one.
+        if self._running and not self._running.response_complete:
+            self._running.disconnected = True
         super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
 
     def resume_writing(self) -> None:
         self._idle_checks = 0
@@ -44,11 +53,13 @@ class Connection(HttpToolsProtocol):
     def _check_progress(self) -> None:
         """Drop a peer that neither reads its reply nor finishes its request's head.
 
-        A stalled upload is left to the app, which can answer it.
+        A stalled upload is left to the app, which can answer it, and a connection between
+        requests to uvicorn's keep-alive timer.
         """
         unsent = self.transport.get_write_buffer_size()
         answering = self.cycle is not None and not self.cycle.response_complete
-        stalled = unsent == self._unsent and (unsent > 0 or not answering)
+        resting = self.timeout_keep_alive_task is not None
+        stalled = unsent == self._unsent and (unsent > 0 or not (answering or resting))
         self._idle_checks = self._idle_checks + 1 if stalled else 0
         self._unsent = unsent
         if self._idle_checks > _CHECKS_PER_TIMEOUT:
@@ -70,20 +81,46 @@ class Connection(HttpToolsProtocol):
         self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
         if self.bypassing:
-            self._unset_keepalive_if_required()
             body, data = data[: self.unread], data[self.unread :]
             self.on_body(body)
             self.end_bypass_if_read()
         self._head_bytes += len(data)
-        if data:
-            super().data_received(data)
-        # The parser would gather a head of any length.
+        while data:
+            data = self._parse(data)
+        # The parser would gather a head of any length, and uvicorn a queue of any length.
         if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The request's head is over {MAX_HEAD_BYTES} bytes long.")
+        elif len(self.pipeline) > MAX_PIPELINED:
+            self.drop()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Feed the parser, and return whatever must be fed to it next."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("The request is not valid HTTP/1.1.")
+        except httptools.HttpParserUpgrade as offer:
+            # Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body.
+            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+            if method == b"CONNECT":
+                self.send_400_response("This server is not a proxy.")
+                return b""
+            lines = [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            start = b"%b %b HTTP/%b" % (method, self.url, version)
+            return b"\r\n".join([start, *lines, b"", data[offer.args[0] :]])
+        return b""
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting on a request that `_parse` will present again."""
+        return True
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
+        if self.parser.should_upgrade():
+            return
         self.unread = int(dict(self.headers).get(b"content-length", 0))
         super().on_headers_complete()
         self.scope["extensions"] = {WIRE: {"wire": Wire(self)}}

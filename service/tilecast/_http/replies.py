@@ -17,6 +17,7 @@ PROBLEM = "application/problem+json"
 NPY = "application/x-npy"
 RAW = "application/octet-stream"
 _SLICE = 1 << 20
+_NOT_A_FORM = "Send the file itself as the body, not in a form: curl --data-binary @FILE, not -F."
 _ERROR_HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
 
 
@@ -72,6 +73,8 @@ def problem_reply(
 ) -> Response:
     exchange.code = error.code
     problem = to_problem(with_context(error, exchange.notes.get("operation", "read the request")))
+    if error.status == 422 and exchange.header(b"content-type").startswith("multipart/"):
+        problem["hint"] = _NOT_A_FORM
     if exchange.path.split("/")[1:2] == ["v2"]:
         problem["error"] = str(error)
     headers = {**_ERROR_HEADERS.get(error.code, {}), **(headers or {})}

@@ -21,7 +21,7 @@ from tilecast._http.exchange import Service
 from tilecast._http.settings import Settings
 from tilecast._http.telemetry import log_to_stderr, logger
 
-_KEEP_ALIVE_SECONDS = 5
+_KEEP_ALIVE_SECONDS = 75  # Past the 60 s for which load balancers often reuse a connection.
 _SWITCH_SECONDS = 0.0005  # The event loop waits this long, per callback, behind a busy thread.
 
 
