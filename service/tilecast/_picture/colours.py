@@ -1,0 +1,89 @@
+"""Colours that follow the layout's blocks. An element has the same one on both sides."""
+
+import functools
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilecast._picture.memory import Integers, Memory, stored_digits
+from tilecast._picture.window import Window
+
+INK = "#14181d"  # Legible on every hue below, as each hue is on a light or a dark page.
+_HUES = ("5fa8f5", "f7a440", "4fc99b", "f2808f", "b296f5", "e3d04b", "56cbdc", "c9a182")
+_PALEST = 0.55  # The share of white in the first line of a block.
+_SHADES = 16
+
+
+class Key(NamedTuple):
+    """Elements differ in colour where they differ in `index[axis] // unit`."""
+
+    axis: int
+    unit: int
+    shown: range  # The values of that in the window.
+
+
+class Colouring(NamedTuple):
+    keys: tuple[Key, ...]  # From the most significant to the least.
+    meaning: str  # What one colour marks.
+    shaded: Key | None = None
+
+    def paint(self, index: Integers) -> tuple[list[str], list[str]]:
+        """The colour and the letter of each element."""
+        hue = part = shade = np.zeros(index.shape[1], np.int64)
+        for axis, unit, shown in self.keys:
+            # Letters start at A in every window; hues move with it, and differ from neighbours.
+            part = part * len(shown) + index[axis] // unit - shown.start
+            hue = (hue * min(len(shown), 3) + index[axis] // unit) % len(_HUES)
+        if self.shaded:
+            axis, unit, _ = self.shaded
+            shade = (index[axis] % unit / unit * _SHADES).astype(np.int64)
+        else:
+            shade = shade + _SHADES * 2 // 3
+        letters = [string.ascii_uppercase[number] for number in (part % 26).tolist()]
+        return list(map(_colour, hue.tolist(), shade.tolist())), letters
+
+
+@functools.cache
+def _colour(hue: int, shade: int) -> str:
+    white = _PALEST * (1 - shade / _SHADES)
+    return "#" + bytes(round(c + (255 - c) * white) for c in bytes.fromhex(_HUES[hue])).hex()
+
+
+def choose_colouring(memories: Sequence[Memory], names: Sequence[str], window: Window) -> Colouring:
+    """By group, else by block, else along one axis: the first that shows more than one colour."""
+    spans = window.spans
+
+    def key(axis: int, unit: int) -> Key:
+        span = window.box[axis]
+        return Key(axis, unit, range(span[0] // unit, span[-1] // unit + 1))
+
+    for memory in reversed(memories):
+        layout = memory.side.layout
+        grouped = memory.side.splits_groups or (layout.fold == "groups" and layout.groups)
+        if grouped and spans[0] > memory.group_size:
+            return Colouring((key(0, memory.group_size),), "one group")
+        if grouped:
+            continue
+        for digits in _block_digits(memory):
+            if any(spans[axis] > unit for axis, unit in digits):
+                keys = tuple(key(axis, unit) for axis, unit in digits)
+                sizes = " by ".join(str(unit) for _, unit in sorted(digits))
+                axes = " and ".join(names[axis] for axis, _ in sorted(digits))
+                return Colouring(keys, f"one block of {sizes} along {axes}", key(*min(digits)))
+    varying = [axis for axis, span in enumerate(spans) if span > 1]
+    if not varying:
+        return Colouring((), "")
+    axis = next((axis for axis in varying if names[axis] == "c"), varying[-2:][0])
+    return Colouring((key(axis, 1),), f"one value of {names[axis]}")
+
+
+def _block_digits(memory: Memory) -> list[list[tuple[int, int]]]:
+    """The axis and size of the blocks, in stored order, and then of the blocks within those."""
+    outer: dict[int, int] = {}
+    inner: dict[int, int] = {}
+    for digit, _ in stored_digits(memory.stages[0]):
+        if digit.unit > 1 and (axis := memory.shared_axis(digit.axis)) is not None:
+            (inner if digit.modulus else outer).setdefault(axis, digit.unit)
+    return [[*outer.items()], [*inner.items()]]

@@ -1,0 +1,104 @@
+"""`tilecast explain`, its SVG, and the picture in the manual."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support import layouts
+from tilecast import TilecastError
+from tilecast._cli.main import app
+
+DOCS = Path(__file__).parents[2] / "docs"
+SMALL = "--src-format NCHW --dst-format NC1HWC0 --src-shape 1,3,2,2 --src-dtype float16"
+MATRIX = "--src-format ND --dst-format FRACTAL_NZ --src-dtype float16 --src-shape"
+
+
+def explain(flags, **variables):
+    variables = {"COLUMNS": "80", "FORCE_COLOR": None, "NO_COLOR": None, **variables}
+    arguments = ["explain", *shlex.split(flags)]
+    return CliRunner().invoke(app, arguments, env=variables, catch_exceptions=False).stdout
+
+
+def test_the_facts_and_the_map():
+    text = explain(SMALL)
+    for fact in ("(1,3,2,2)", "(1,1,2,2,16)", "81.2% padding", "(n, c//16, h, w, c%16)", "numpy"):
+        assert fact in text
+    rows = [line.split() for line in text.partition("target memory")[2].splitlines() if ":" in line]
+    assert rows == [[f"{16 * i}:", f"{i}", f"{i + 4}", f"{i + 8}", *"." * 13] for i in range(4)]
+
+
+def test_colour_is_for_terminals_only():
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm-256color", "COLORTERM": "truecolor"}
+    coloured = explain(SMALL, **terminal)
+    assert len(set(re.findall(r"48;2;\d+;\d+;\d+", coloured))) == 3
+    assert re.sub("\x1b\\[[0-9;]*m", "", coloured) == explain(SMALL)
+    assert "48;2" not in explain(SMALL, **terminal, NO_COLOR="1")
+
+
+@pytest.mark.parametrize("shape", ["20,40", "100000,100000 --at 99999,5000", "''", "0,5", "7"])
+def test_the_map_fits_a_plain_terminal(shape):
+    text = explain(f"{MATRIX} {shape} --backend numpy")
+    lines = text.partition("backend")[2].splitlines()
+    assert text.isascii() and max(map(len, lines)) <= 80 and 2 < len(lines) < 90
+
+
+def test_json_has_the_facts_and_the_window():
+    document = json.loads(explain(f"{MATRIX} 1000,3000 --at 999,40 --json"))
+    assert (document["axes"], document["extents"]) == (["row", "col"], [1000, 3000])
+    assert document["dst"]["shape"] == [188, 63, 16, 16]
+    assert document["dst"]["padding"] == 1008 * 3008 - 1000 * 3000
+    assert document["backend"] == "llvm"
+    assert [999, 40] in [element["index"] for element in document["elements"]]
+    for element in document["elements"]:
+        index = element["index"]
+        assert element["src_offset"] == index[0] * 3000 + index[1]
+        assert element["dst_offset"] == layouts.named("FRACTAL_NZ").offset((1000, 3000), index)
+
+
+@pytest.mark.parametrize(
+    "flags, parameter",
+    [
+        ("20,40 --at 20,0", "at"),
+        ("20,40 --at 3", "at"),
+        ("20,40 --at=-1,0", "at"),
+        ("20,40 --at here", "at"),
+        ("20,40 --backend tpu", "backend"),
+        ("20,-1", "src_shape"),
+    ],
+)
+def test_refusals_name_the_flag(flags, parameter):
+    with pytest.raises(TilecastError) as refusal:
+        explain(f"{MATRIX} {flags}")
+    assert (refusal.value.code, refusal.value.parameter) == ("invalid_request", parameter)
+
+
+def test_a_file_that_cannot_be_written(tmp_path):
+    with pytest.raises(TilecastError) as refusal:
+        explain(f"{SMALL} --svg {tmp_path}/absent/picture.svg")
+    assert refusal.value.code == "io_error"
+
+
+@pytest.mark.parametrize("shape", ["3,5", "20,40", "''", "0,5", "4096,4096 --at 2000,2000"])
+def test_the_svg_is_well_formed_and_self_contained(shape, tmp_path):
+    explain(f"{MATRIX} {shape} --svg {tmp_path}/picture.svg --json")
+    nodes = list(ElementTree.parse(tmp_path / "picture.svg").iter())
+    tags = {node.tag.removeprefix("{http://www.w3.org/2000/svg}") for node in nodes}
+    assert {"svg", "text"} <= tags <= {"svg", "title", "g", "pattern", "rect", "path", "text"}
+
+
+def test_the_manual_and_its_picture_are_current(tmp_path, monkeypatch):
+    manual = (DOCS / "explorer.md").read_text()
+    flags, shown = re.search(r"\$ tilecast explain (.*)\n([^`]*)```", manual).groups()
+    assert explain(flags) == shown
+    (flags,) = re.findall(r"tilecast explain (.*fractal_nz\.svg)", manual)
+    (tmp_path / "docs/images").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    explain(flags)
+    made = Path("docs/images/fractal_nz.svg").read_text()
+    assert made == (DOCS / "images/fractal_nz.svg").read_text(), f"Run: tilecast explain {flags}"
+    assert len(made) < 20_000
