@@ -14,10 +14,10 @@ class Target(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    """The code at `address` lives as long as `engine` does."""
+    """The code at `address` lives as long as `loader` does."""
 
     address: int
-    engine: Any
+    loader: Any
 
 
 def llvm_version() -> str:
@@ -44,11 +44,19 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def build(source: str, target: Target) -> tuple[Any, Any]:
-    """A module that is ready for code generation, and the machine to generate it for."""
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+def _new_machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, jit=True
     )
+
+
+# A machine that has generated code holds most of a megabyte, so all kernels share one.
+_generator = functools.cache(_new_machine)
+
+
+def build(source: str, target: Target) -> tuple[Any, Any]:
+    """A module that is ready for code generation, and the machine to generate it for."""
+    machine = _generator(target)
     # A context of its own, since a shared one keeps every constant for good.
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -63,6 +71,9 @@ def build(source: str, target: Target) -> tuple[Any, Any]:
 
 def compile_kernel(source: str) -> Compiled:
     """Compile a module whose entry point is `@kernel`."""
-    engine = llvm.create_mcjit_compiler(*build(source, host()))
-    engine.finalize_object()
-    return Compiled(engine.get_function_address("kernel"), engine)
+    module, machine = build(source, host())
+    code = llvm.ObjectFileRef.from_data(machine.emit_object(module))
+    loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    loader.add_object_file(code)
+    loader.finalize_object()
+    return Compiled(loader.get_function_address("kernel"), loader)
