@@ -64,8 +64,7 @@ def convert(
         advance(written.write(output.header))
         for chunk in stream.chunks(output.pieces, file.data, run, buffer):
             advance(written.write(chunk.data))
-    pieces = sorted(output.pieces, key=lambda piece: piece.source.index or 0)
-    ends = [(p.result, p.plan.src) for p in pieces if p.plan]
+    ends = [(p.result, p.plan.src) for p in output.pieces_by_index if p.plan]
     if as_json:
         tensors = [
             {"name": result.name, "src": as_document(src), "dst": as_document(result)}

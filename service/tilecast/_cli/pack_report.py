@@ -17,7 +17,7 @@ from tilecast._plan import Plan
 
 def _pieces(job: Job) -> Iterator[tuple[Shard, Piece]]:
     for shard in job.shards:
-        for piece in sorted(shard.output.pieces, key=lambda piece: piece.source.index or 0):
+        for piece in shard.output.pieces_by_index:
             yield shard, piece
 
 

@@ -140,20 +140,17 @@ def describe(actual: Side, golden: Side) -> None:
 
 def _format_beside(side: Side, other: Side) -> str:
     """A side with no layout has the other's, or is the plain tensor that packs to the other."""
-    shape = side.shape
+    shape, tensor = side.shape, other.tensor
+    recorded = shape is not None and tensor.original_shape == shape
+    recorded = recorded and not is_blocked(tensor.original_format)
+    if recorded and tensor.original_format and not tensor.padded:
+        return tensor.original_format
     if not is_blocked(other.format):
-        return (
-            other.format
-            if shape is None or other.shape is None or len(shape) in (1, len(other.shape))
-            else "ND"
-        )
-    tensor = other.tensor
-    recorded = tensor.original_shape == shape and not is_blocked(tensor.original_format)
+        alike = shape is None or other.shape is None or len(shape) in (1, len(other.shape))
+        return other.format if alike else "ND"
     if shape is None or (shape == other.shape and not recorded):
         side.learn(logical_shape=side.request.logical_shape or other.request.logical_shape)
         return other.format
-    if recorded and tensor.original_format and not tensor.padded:
-        return tensor.original_format
     flat = tensor.nbytes * 8 // other.dtype.bits
     source = other.request._replace(src_dtype=other.dtype.name, src_shape=other.shape or (flat,))
     found = readings(source, shape, tensor.original_format if recorded else None)

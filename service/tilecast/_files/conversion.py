@@ -1,6 +1,7 @@
 """`tilecast convert`: from the tensors of one file to another file."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 from tilecast._errors import TilecastError, invalid_parameter, quote
@@ -38,8 +39,9 @@ def plan_output(file: TensorFile, name: str | None, request: Request, kind: str)
             piece = _plan_piece(pick(file, name), request)
             if kind == "raw":
                 return Output(b"", [piece])
-            dtype = DTYPES[piece.result.dtype or ""]
-            return Output(npy.header_for(piece.result.shape or (), dtype), [piece])
+            shape, dtype = piece.result.shape or (), DTYPES[piece.result.dtype or ""]
+            result = dataclasses.replace(piece.result, nbytes=math.prod(shape) * dtype.itemsize)
+            return Output(npy.header_for(shape, dtype), [piece._replace(result=result)])
         # An operator's optional input that was not given has a description but no bytes.
         every = [t for t in file.tensors if t.nbytes or t.dtype in DTYPES or not t.padded]
         pieces = []

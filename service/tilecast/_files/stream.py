@@ -39,6 +39,10 @@ class Output(NamedTuple):
         return len(self.header) + sum(piece.result.nbytes for piece in self.pieces)
 
     @property
+    def pieces_by_index(self) -> list[Piece]:
+        return sorted(self.pieces, key=lambda piece: piece.source.index or 0)
+
+    @property
     def buffer_nbytes(self) -> int:
         rooms = (array_nbytes(piece.plan.dst) for piece in self.pieces if piece.plan)
         return max(rooms, default=0) + _ALIGNMENT
@@ -83,7 +87,7 @@ def chunks(
 ) -> Iterator[Array]:
     """The bytes after the header. Each chunk is good only until the next is asked for."""
     buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
-    for source, _, plan, _ in pieces:
+    for source, result, plan, _ in pieces:
         if plan is None:
             yield from passed_through(data, source.start, source.nbytes)
             continue
@@ -91,9 +95,10 @@ def chunks(
         out = np.ndarray(plan.dst.shape, dtype.numpy, buffer)
         with naming(source), disk.paged_in(data, source.start, source.nbytes):
             convert(plan, read_values(source, data, plan.src), out)
-        result = raw.to_bytes(out, dtype, may_overwrite=True)
-        for start in range(0, result.size, _SLICE):
-            yield result[start : start + _SLICE]
+        if result.nbytes == plan.dst.nbytes:  # Unlike in a .npy, 4-bit values then go in pairs.
+            raw.to_bytes(out, dtype, may_overwrite=True)
+        for start in range(0, result.nbytes, _SLICE):
+            yield buffer[start : min(start + _SLICE, result.nbytes)]
 
 
 def passed_through(data: Bytes, start: int, nbytes: int) -> Iterator[Array]:

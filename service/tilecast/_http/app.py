@@ -1,20 +1,22 @@
 """The ASGI application."""
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tilecast import _dispatch
 from tilecast._errors import TilecastError, with_context
 from tilecast._http.exchange import Service
 from tilecast._http.gate import STATIC, Gate, answer_framework_error
-from tilecast._http.routes import health, infer, transfers, transform
+from tilecast._http.routes import checkpoints, explorer, health, infer, transfers, transform
 from tilecast._http.schema import complete_schema
 from tilecast._http.settings import Settings, read_settings
 from tilecast._http.telemetry import logger
 from tilecast._version import __version__
 
-_ROUTERS = (transform.router, transfers.router, health.router, infer.router)
+_ROUTED = (transform, transfers, checkpoints, explorer, health, infer)
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -31,14 +33,28 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         exception_handlers={HTTPException: answer_framework_error},
     )
     app.state.service = service = Service(settings)
-    app.add_middleware(Gate, service=service)
-    # FastAPI's routing and dependency machinery would be a third of a small request's time, so
-    # a plain route takes these first; the FastAPI route behind it supplies the schema.
-    app.add_route("/v1/transform", transform.transform, ["POST"], include_in_schema=False)
-    for router in _ROUTERS:
-        app.include_router(router)
+    app.add_middleware(_transform_first)
+    app.add_middleware(Gate, service=service)  # The last to be added is the outermost.
+    for routes in _ROUTED:
+        app.include_router(routes.router)
     complete_schema(app, needs_key=settings.api_key is not None)
     return app
+
+
+def _transform_first(app: ASGIApp) -> ASGIApp:
+    """FastAPI's routing and dependency machinery would be a third of a small request's time."""
+    route = transform.router.routes[0]
+    assert isinstance(route, APIRoute) and route.endpoint is transform.transform
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "POST" and scope["path"] == route.path:
+            scope["route"] = route
+            reply = await transform.transform(Request(scope))
+            await reply(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return dispatch
 
 
 def _load_backends(settings: Settings) -> None:

@@ -137,7 +137,7 @@ async def _answer(exchange: Exchange, task: Task, asked: str | None) -> fastapi.
     exchange.stages.update(
         queue=reservation.waited, receive=body.seconds, convert=time.perf_counter() - start
     )
-    return BufferReply(exchange, result, RAW, _summary(output.pieces), output.header)
+    return BufferReply(exchange, result, RAW, _summary(output.pieces_by_index), output.header)
 
 
 async def _receive_header(exchange: Exchange, task: Task, backend: str) -> _File:

@@ -1,0 +1,132 @@
+"""`tilecast pack` beside a safetensors-plus-NumPy script and a plain copy of the input.
+
+    python -m benchmarks.pack [--gigabytes 4] [--folder DIR] [--rounds 5] [CASE ...]
+
+Each contender is a whole process, start-up included. Inputs are in the page cache, and nobody
+waits for the disk, so this is the hardest setting for us: on a slow disk all three converge.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+SCRIPT = """
+import sys
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+source, target, src_dtype, dst_dtype = sys.argv[1:]
+if src_dtype == "bfloat16":
+    import ml_dtypes
+
+def padded(x, axes):
+    widths = [(0, -n % 16 if axis in axes else 0) for axis, n in enumerate(x.shape)]
+    return np.pad(x, widths) if any(width for _, width in widths) else x
+
+tensors = load_file(source)
+for name, x in tensors.items():
+    if name.endswith(".weight"):
+        x = padded(x.astype(dst_dtype, copy=False), (0, 1))
+        rows, columns = x.shape[0] // 16, x.shape[1] // 16
+        x = x.reshape(rows, 16, columns, 16, -1).transpose(2, 4, 0, 1, 3)
+        tensors[name] = np.ascontiguousarray(x).reshape(-1, rows, 16, 16)
+save_file(tensors, target)
+"""
+TRANSFORMER = [(4096, 4096)] * 4 + [(11008, 4096)] * 2 + [(4096, 11008)]
+CONVOLUTIONS = [(512, 2048, 1, 1), (512, 512, 3, 3), (2048, 512, 1, 1), (1280, 1280, 3, 3)]
+# One layer's weights, the source's format and dtype, and the result's.
+CASES = {
+    "nz": (TRANSFORMER, "ND", "bfloat16", "FRACTAL_NZ", "bfloat16"),
+    "nz-cast": (TRANSFORMER, "ND", "float32", "FRACTAL_NZ", "float16"),
+    "z-cast": (CONVOLUTIONS, "OIHW", "float32", "FRACTAL_Z", "float16"),
+}
+
+
+def write_checkpoint(path, shapes, dtype, nbytes):
+    dtype = np.dtype(getattr(ml_dtypes, dtype, dtype))
+    values = np.random.default_rng(0).standard_normal(max(map(np.prod, shapes)), "float32")
+    values, tensors = (values * 0.02).astype(dtype), {}
+    while nbytes > 0:
+        shape = shapes[len(tensors) // 2 % len(shapes)]
+        name = f"layers.{len(tensors) // 2}"
+        tensors[f"{name}.weight"] = values[: np.prod(shape)].reshape(shape)
+        tensors[f"{name}.bias"] = values[: shape[0]]
+        nbytes -= tensors[f"{name}.weight"].nbytes
+    save_file(tensors, path)
+
+
+def seconds_for(command, target):
+    """The last output is removed first, unmeasured, and with it whatever it had yet to flush."""
+    target.unlink(missing_ok=True)
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def first_weight(path):
+    return safe_open(path, "numpy").get_tensor("layers.1.weight").tobytes()
+
+
+def measure(case, folder, nbytes, rounds):
+    shapes, src_format, src_dtype, dst_format, dst_dtype = CASES[case]
+    source, target = folder / "in.safetensors", folder / "out.safetensors"
+    write_checkpoint(source, shapes, src_dtype, nbytes)
+    os.sync()
+    flags = f"--src-format {src_format} --dst-format {dst_format} --dst-dtype {dst_dtype}".split()
+    commands = {
+        "tilecast": [
+            sys.executable,
+            "-m",
+            "tilecast",
+            "pack",
+            source,
+            target,
+            "--include",
+            "*.weight",
+            *flags,
+        ],
+        "script": [sys.executable, "-c", SCRIPT, source, target, src_dtype, dst_dtype],
+        "copy": [shutil.which("cp"), source, target],
+    }
+    times, results = {name: [] for name in commands}, {}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            times[name].append(seconds_for(command, target))
+            results[name] = first_weight(target)
+    assert results["tilecast"] == results["script"]
+    ours, script, copy = (statistics.median(times[name]) for name in commands)
+    print(
+        f"| {src_format} {src_dtype} to {dst_format} {dst_dtype} "
+        f"| {source.stat().st_size / 1e9:.1f} GB | {ours:.2f} s | {script:.2f} s | {copy:.2f} s "
+        f"| {script / ours:.1f} | {ours / copy:.2f} |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--gigabytes", type=float, default=4, help="needs 3 times as much memory")
+    parser.add_argument("--folder", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    print("| Transfer | Input | tilecast | Script | cp | Script / tilecast | tilecast / cp |")
+    print("|---|---|---|---|---|---|---|")
+    for case in arguments.cases or CASES:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            measure(case, Path(folder), arguments.gigabytes * 1e9, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

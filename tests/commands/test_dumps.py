@@ -1,0 +1,147 @@
+"""Ascend dumps, through `convert` and `inspect`."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.files.samples import dump_bytes, dumped, normal, read_safetensors
+from tests.support.layouts import layout
+from tests.support.transfers import assert_same_bits
+
+DUMP = "Conv2D.conv1.2.5.1700000000000000"
+
+
+def packed(values, name):
+    """With rubbish in the padding, as a device leaves it."""
+    reference = layout(name, values.itemsize * 8)
+    size = np.prod(reference.stored_shape(values.shape))
+    return reference.pack(values, np.full(size, 77, values.dtype))
+
+
+def write(*outputs, **others):
+    Path(DUMP).write_bytes(dump_bytes(outputs, **others))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "order", "dtype"),
+    [
+        ("NC1HWC0", (2, 19, 4, 5), (0, 1, 2, 3), "float16"),
+        ("NC1HWC0", (2, 35, 4, 5), (0, 2, 3, 1), "int8"),
+        ("NC1HWC0:c0=8", (2, 19, 4, 5), (0, 2, 3, 1), "float32"),
+        ("FRACTAL_Z", (40, 19, 3, 3), (0, 1, 2, 3), "float16"),
+        ("FRACTAL_Z", (40, 19, 3, 3), (2, 3, 1, 0), "float16"),
+        ("FRACTAL_Z:groups=4", (40, 6, 3, 3), (2, 3, 1, 0), "float16"),
+        ("FRACTAL_Z_C04", (40, 3, 7, 7), (0, 1, 2, 3), "float16"),
+        ("NDC1HWC0", (2, 19, 3, 4, 5), (0, 2, 3, 4, 1), "float16"),
+        ("FRACTAL_NZ", (2, 19, 35), (0, 1, 2), "float16"),
+        ("NCHW", (3, 5), (0, 1), "int64"),
+        ("ND", (), (), "float32"),
+    ],
+)
+def test_a_dump_needs_no_flags(tilecast, name, shape, order, dtype):
+    values = (normal(*shape) * 20).astype(dtype)[...]
+    original = values.transpose(order)
+    stored = values if name in ("NCHW", "ND") else packed(values, name)
+    groups = 4 if "groups" in name else 0
+    output = dumped(stored, name.partition(":")[0], original.shape, groups=groups, padding=32)
+    write(output, inputs=[dumped(normal(7), "ND")], buffer=b"abc", workspace=b"defg")
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), original)
+
+
+def test_inputs_and_outputs_have_names(tilecast):
+    x, w = normal(1, 19, 4, 5, dtype="f2"), normal(40, 7, 1, 1, dtype="f2")
+    weights = dumped(packed(w, "FRACTAL_Z:groups=4"), "FRACTAL_Z", w.shape, groups=4)
+    absent = dumped(np.zeros(0), "ND", dtype=28, shape=())
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0", x.shape), inputs=[weights, absent])
+    document = tilecast(f"inspect {DUMP} --json").json
+    assert (document["kind"], document["metadata"]) == ("dump", {"operator": "conv1"})
+    assert [(t["name"], t["format"], t["original_shape"]) for t in document["tensors"]] == [
+        ("input.0", "FRACTAL_Z:groups=4", [40, 7, 1, 1]),
+        ("input.1", "ND", None),
+        ("output.0", "NC1HWC0", [1, 19, 4, 5]),
+    ]
+    tilecast(f"convert {DUMP} w.npy --tensor input.0 --dst-format HWIO --dst-dtype float32")
+    assert_same_bits(np.load("w.npy"), w.transpose(2, 3, 1, 0).astype("f4"))
+    tilecast(f"convert {DUMP} p.npy --dst-format NC1HWC0")
+    assert_same_bits(np.load("p.npy"), layout("NC1HWC0").pack(x))
+    tilecast(f"convert {DUMP} all.safetensors")
+    tensors = read_safetensors(Path("all.safetensors").read_bytes())[0]
+    assert set(tensors) == {"input.0", "output.0"}
+    assert_same_bits(tensors["input.0"], w)
+
+
+def test_an_original_shape_that_fits_two_ways_is_asked_about(tilecast):
+
+    x = normal(1, 20, 20, 20, dtype="f2")
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0", x.shape))
+    problem = tilecast.refusal(f"convert {DUMP} y.npy", "unresolved_shape")
+    assert [each["format"] for each in problem["alternatives"]] == ["NCHW", "NHWC"]
+    tilecast(f"convert {DUMP} y.npy --dst-format NHWC")  # Both give the same logical shape.
+    assert_same_bits(np.load("y.npy"), x.transpose(0, 2, 3, 1))
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0", x.shape, origin="NHWC"))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), x.transpose(0, 2, 3, 1))
+
+    w = normal(2, 3, 2, 3, dtype="f2")  # As HWCN it has 3 by 2 channels, in the same tiles.
+    write(dumped(packed(w, "FRACTAL_Z"), "FRACTAL_Z", w.shape))
+    problem = tilecast.refusal(f"convert {DUMP} y.npy --dst-format NCHW", "unresolved_shape")
+    flags = problem["hint"].removeprefix("Give ").partition(" or ")[0]
+    tilecast(f"convert {DUMP} y.npy {flags}")
+    assert_same_bits(np.load("y.npy"), w)
+
+
+@pytest.mark.parametrize(
+    ("name", "as_packed"),
+    [("NC1HWC0", (1, 40, 1, 1)), ("FRACTAL_NZ", (1, 40)), ("FRACTAL_NZ", (40, 1))],
+)
+def test_a_vector_comes_back_as_one(tilecast, name, as_packed):
+    bias = normal(40, dtype="f2")
+    write(dumped(packed(bias.reshape(as_packed), name), name, (40,)))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), bias)
+
+
+def test_a_missing_or_wrong_original_shape(tilecast):
+    x = normal(1, 3, 1, 2, dtype="f2")
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0"))
+    problem = tilecast.refusal(f"convert {DUMP} y.npy", "unresolved_shape")
+    assert (problem["ranges"], problem["tensor"]) == ({"C": [1, 16]}, "output.0")
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0", (1, 30, 5, 2)))
+    tilecast.refusal(f"convert {DUMP} y.npy", "shape_mismatch")
+    for flags in ("--logical-shape 1,3,1,2", "--dst-format NCHW --dst-shape 1,3,1,2"):
+        tilecast(f"convert {DUMP} y.npy {flags}")
+        assert_same_bits(np.load("y.npy"), x)
+
+
+def test_what_we_do_not_convert_is_listed_and_can_be_taken_as_stored(tilecast):
+    x = normal(2, 16, dtype="f2")
+    write(dumped(x, "FRACTAL_ZN_LSTM"), dumped(x, "ND", dtype=99))
+    assert "FRACTAL_ZN_LSTM" in tilecast(f"inspect {DUMP}").out
+    assert "--tensor" in tilecast.refusal(f"convert {DUMP} y.npy", "invalid_request")["hint"]
+    tilecast.refusal(f"convert {DUMP} y.npy --tensor output.0", "not_implemented")
+    tilecast.refusal(f"convert {DUMP} y.npy --tensor output.1", "unknown_dtype")
+    for flags in ("--tensor output.0 --src-format ND", "--tensor output.1 --src-dtype float16"):
+        tilecast(f"convert {DUMP} y.npy {flags}")
+        assert_same_bits(np.load("y.npy"), x)
+
+
+def test_a_damaged_dump(tilecast):
+    whole = dump_bytes([dumped(normal(4, 4), "ND")])
+    for data, code in (
+        (whole[:-1], "size_mismatch"),
+        (whole + b"\0", "size_mismatch"),
+        (whole[:20], "invalid_file"),
+    ):
+        Path(DUMP).write_bytes(data)
+        tilecast.refusal(f"convert {DUMP} y.npy", code)
+    write(dumped(normal(4, 4), "ND", shape=(4, 5)))
+    assert tilecast.refusal(f"convert {DUMP} y.npy", "size_mismatch")["expected"] == 80
+
+
+def test_raw_integers_are_not_taken_for_a_dump(tilecast):
+    values = np.array([2, 0x1A, 5], "int64")  # A length, and a header with one empty output.
+    values.tofile("x.bin")
+    tilecast("convert x.bin y.npy --src-dtype int64 --src-shape 3")
+    assert_same_bits(np.load("y.npy"), values)

@@ -1,0 +1,57 @@
+"""`--ray`. No cluster is ever started outside a network namespace of its own."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.files.samples import contents, normal, write_shards
+
+FLAGS = "--src-format ND --dst-format FRACTAL_NZ --dst-dtype bfloat16"
+SHARDS = [{f"{n}.{m}": normal(300, 200, seed=2 * n + m) for m in range(2)} for n in range(4)]
+# With a process namespace too, no process of Ray's outlives the test.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+SETUP = 'ip link set lo up && mkdir read-only && mount -t tmpfs -o ro none read-only && "$@"'
+
+
+@pytest.mark.extended
+def test_two_nodes_give_a_local_runs_bytes_though_a_worker_dies(tilecast):
+    if not (importlib.util.find_spec("ray") and shutil.which("unshare") and shutil.which("ip")):
+        pytest.skip("needs ray, unshare and ip")
+    if subprocess.run([*ISOLATED, "true"]).returncode:
+        pytest.skip("this system allows no namespaces")
+    write_shards(Path("in"), SHARDS)
+    tilecast(f"pack in local {FLAGS}")
+    with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets go here.
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_TMPDIR": short_path,
+        }
+        scenario = [sys.executable, "-m", "tests.commands.ray_scenario", *FLAGS.split()]
+        command = [*ISOLATED, "sh", "-c", SETUP, "sh", *scenario]
+        subprocess.run(command, env=environment, check=True, timeout=240)
+    first, rerun, refusal = json.loads(Path("reports.json").read_text())
+    assert contents(Path("out")) == contents(Path("local"))
+    attempts = Path("nodes").read_text().split()
+    assert (len(attempts), len(set(attempts))) == (len(SHARDS) + 1, 2)
+    assert [shard["written"] for shard in first["shards"] + rerun["shards"]] == [True] * 4 + [
+        False
+    ] * 4
+    assert refusal["code"] == "io_error" and "Every node" in refusal["hint"]
+
+
+def test_without_ray_the_extra_is_named(tilecast, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    write_shards(Path("in"), SHARDS[:1])
+    problem = tilecast.refusal(f"pack in out {FLAGS} --ray auto", "backend_unavailable")
+    assert "tilecast[ray]" in problem["hint"]
+    assert not Path("out").exists()
