@@ -28,9 +28,10 @@ def test_two_nodes_give_a_local_runs_bytes_though_a_worker_dies(tilecast):
         pytest.skip("this system allows no namespaces")
     write_shards(Path("in"), SHARDS)
     tilecast(f"pack in local {FLAGS}")
-    with tempfile.TemporaryDirectory() as short_path:  # Ray's sockets go here.
+    with tempfile.TemporaryDirectory() as short_path:  # For Ray's sockets and its token.
         environment = {
             **os.environ,
+            "HOME": short_path,
             "PYTHONPATH": os.pathsep.join(sys.path),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": short_path,
@@ -42,9 +43,8 @@ def test_two_nodes_give_a_local_runs_bytes_though_a_worker_dies(tilecast):
     assert contents(Path("out")) == contents(Path("local"))
     attempts = Path("nodes").read_text().split()
     assert (len(attempts), len(set(attempts))) == (len(SHARDS) + 1, 2)
-    assert [shard["written"] for shard in first["shards"] + rerun["shards"]] == [True] * 4 + [
-        False
-    ] * 4
+    assert [shard["written"] for shard in first["shards"]] == [True] * 4
+    assert [shard["written"] for shard in rerun["shards"]] == [False] * 4
     assert refusal["code"] == "io_error" and "Every node" in refusal["hint"]
 
 

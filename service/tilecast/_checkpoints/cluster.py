@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,6 +26,16 @@ def connected(address: str) -> Iterator[Writer]:
     except ImportError as error:
         hint = "Install tilecast[ray], here and on every node."
         raise _refusal("backend_unavailable", "Ray is not installed.", hint) from error
+    # Ray reports a dead worker on the standard output, where a script reads our JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        _join(ray, address)
+        try:
+            yield lambda shards, advance: _write_all(ray, address, shards, advance)
+        finally:
+            ray.shutdown()
+
+
+def _join(ray: Any, address: str) -> None:
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ImportError) as error:
@@ -34,10 +45,6 @@ def connected(address: str) -> Iterator[Writer]:
             "Run the command on a node of the cluster, with the address of its head.",
             address=address,
         ) from error
-    try:
-        yield lambda shards, advance: _write_all(ray, address, shards, advance)
-    finally:
-        ray.shutdown()
 
 
 def _write_all(ray: Any, address: str, shards: Sequence[Shard], advance: Advance) -> list[bool]:
