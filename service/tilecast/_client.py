@@ -4,22 +4,23 @@ import collections
 import contextlib
 import http.client
 import json
+import os
 import random
 import time
 import urllib.parse
-import weakref
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from tilecast._arrays import arrays_like, check_out
+from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._dtypes import DTypeLike
 from tilecast._errors import TilecastError, from_problem, invalid_parameter, quote
 from tilecast._files import npy
 from tilecast._files.raw import Array
 from tilecast._plan import plan_for_array
-from tilecast._planner.request import describing, make_request
+from tilecast._planner.request import check_choice, describing, make_request
 from tilecast._shapes import ShapeLike, show_shape
 from tilecast_kernels.dtypes import DTYPES
 
@@ -27,11 +28,29 @@ _SLICE = 1 << 22  # The timeout covers a whole send, so a large body goes in par
 _MAX_PROBLEM_BYTES = 1 << 20
 _MAX_RETRY_AFTER = 30
 _CONNECTIONS = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}
-Connections = collections.deque[http.client.HTTPConnection]
+
+
+class _IdleConnections(collections.deque[http.client.HTTPConnection]):
+    """They are one process's: on a shared socket, two processes could read each other's results."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+
+    def __reduce__(self) -> Any:
+        return _IdleConnections, ()
+
+    def close(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                self.pop().close()
+
+    def __del__(self) -> None:
+        for connection in self:
+            connection.close()
 
 
 class Client:
-    """Converts on a tilecast server. It keeps its connections open, and threads may share it.
+    """Converts on a tilecast server. It keeps connections open; threads and forks may share it.
 
     `timeout` is how many seconds the server may stay silent. A `busy` server is asked again up
     to `retries` times.
@@ -55,19 +74,23 @@ class Client:
         if not valid:
             detail = f"url {quote(url)} is not a server's address."
             raise invalid_parameter("url", detail, "Write it like http://localhost:8000.")
-        key = (api_key or "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise invalid_parameter("api_key", "api_key holds characters that no header can carry.")
+        key = (api_key or "").strip() if isinstance(api_key, str | None) else None
+        if key is None or not (key.isascii() and key.isprintable()):
+            raise invalid_parameter("api_key", "api_key must be text, of printable ASCII.")
+        if not (timeout is None or (isinstance(timeout, int | float) and 0 < timeout < 1e9)):
+            detail = f"timeout cannot be {quote(timeout)}."
+            raise invalid_parameter("timeout", detail, "Give seconds, or None for no limit.")
+        if not isinstance(retries, int):
+            raise invalid_parameter("retries", f"retries {quote(retries)} is not a count.")
         self._url, self._host = url, parts.netloc
         self._path = urllib.parse.quote(parts.path.rstrip("/"), safe="/%") + "/v1/transform"
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._timeout, self._retries = timeout, retries
-        self._idle: Connections = collections.deque()
-        weakref.finalize(self, _close_all, self._idle)
+        self._idle = _IdleConnections()
 
     def close(self) -> None:
         """Close the idle connections. A later call opens a new one."""
-        _close_all(self._idle)
+        self._idle.close()
 
     def __enter__(self) -> Self:
         return self
@@ -108,6 +131,7 @@ class Client:
             source = arrays.view(array, "array")
             plan = plan_for_array(request, source.shape, arrays.dtype_of(array, source))
         with describing(plan._request), arrays.current():
+            check_choice("backend", backend, BACKEND_CHOICES)
             shape, dtype = plan.dst.shape, DTYPES[plan.dst.dtype]
             if out is None:
                 out = _allocate(arrays.empty, shape, dtype)
@@ -146,6 +170,8 @@ class Client:
 
     @contextlib.contextmanager
     def _post(self, path: str, body: list[Any]) -> Iterator[http.client.HTTPResponse]:
+        if self._idle.process != os.getpid():
+            self._idle = _IdleConnections()
         try:
             connection = self._idle.pop()
         except IndexError:
@@ -165,11 +191,12 @@ class Client:
                 yield reply
                 reusable = reply.isclosed()
         except (OSError, http.client.HTTPException) as error:
+            slow = ", or raise timeout" if isinstance(error, TimeoutError) else ""
             raise TilecastError(
                 "connection_failed",
                 f"No answer came from a tilecast server at {self._url}: {error}.",
                 component="client",
-                hint="Check the address, and that `tilecast serve` is running there.",
+                hint=f"Check the address, and that `tilecast serve` is running there{slow}.",
                 address=self._url,
             ) from error
         finally:
@@ -189,12 +216,6 @@ class Client:
         with contextlib.suppress(ConnectionError):
             connection.request("POST", path, body, headers)
         return connection.getresponse()
-
-
-def _close_all(connections: Connections) -> None:
-    with contextlib.suppress(IndexError):
-        while True:
-            connections.pop().close()
 
 
 def _allocate(empty: Any, shape: tuple[int, ...], dtype: Any) -> Any:

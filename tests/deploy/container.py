@@ -58,7 +58,7 @@ def check_inside(engine, image, name):
     report = json.loads(engine.beside_server("tilecast", "doctor", "--json"))
     cuda = next(backend for backend in report["backends"] if backend["name"] == "cuda")
     for part in ("CuPy", "NVRTC"):
-        assert cuda["found"][part][0].isdigit() == (name == "gpu"), cuda
+        assert cuda["found"][part][-1].isdigit() == (name == "gpu"), cuda
     if name == "gpu":  # With a device this is the first thing to happen, and it writes the cache.
         engine.beside_server("python3", "-c", "import cupy")
 

@@ -18,8 +18,8 @@ PATIENCE = 30  # Seconds; only a failing test waits this long.
 
 
 class Running:
-    def __init__(self, port, service, client):
-        self.port, self.service, self.http = port, service, client
+    def __init__(self, port, service, client, connections):
+        self.port, self.service, self.http, self.connections = port, service, client, connections
         self.url = f"http://127.0.0.1:{port}"
 
     def get(self, path, **params):
@@ -63,7 +63,7 @@ def serving(*, plain=False, **settings):
         with httpx2.Client(
             base_url=address, timeout=PATIENCE, trust_env=False, verify=False
         ) as client:
-            yield Running(port, service, client)
+            yield Running(port, service, client, server.server_state.connections)
     finally:
         server.should_exit = True
         thread.join(PATIENCE)

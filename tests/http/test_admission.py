@@ -66,6 +66,32 @@ async def test_busy_and_too_large():
 
 
 @run
+async def test_uploads_that_each_hold_a_part_do_not_wait_for_each_other():
+    for wanted, outcome in (((80, 60), [10, 60]), ((80, 95), [10, 30])):
+        budget = Budget(100, 30)
+        early, late = await claim(budget, 10), await claim(budget, 30)
+        first, second = map(asyncio.ensure_future, map(Reservation.grow_to, (early, late), wanted))
+        await asyncio.sleep(0)
+        assert ([early.held, late.held], len(budget.queue)) == (outcome, 1)
+        (error,) = await asyncio.gather(second, return_exceptions=True)
+        assert error is None if late.held == wanted[1] else error.code == "busy"
+        late.keep_only(None)
+        await first
+        assert early.held == 80
+
+
+@run
+async def test_the_queue_is_bounded_but_what_fits_still_passes():
+    budget = Budget(100, 30)
+    await claim(budget, 50)
+    *waiting, surplus = [await claim(budget, 60) for _ in range(65)]
+    with pytest.raises(TilecastError, match="within 0 s"):
+        await surplus.task
+    assert len(budget.queue) == len(waiting) == 64
+    assert (await claim(budget, 10)).held == 10
+
+
+@run
 async def test_reserved_and_pooled_memory_stay_within_the_budget():
     budget, rng, live, most_pooled = Budget(32 * MB, 0), random.Random(0), [], 0
     for _ in range(500):

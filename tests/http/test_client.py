@@ -2,6 +2,7 @@ import concurrent.futures
 import contextlib
 import http.server
 import inspect
+import pickle
 import socket
 import subprocess
 import sys
@@ -93,6 +94,7 @@ def test_torch_in_torch_out(client):
         {"dst_dtype": "flaot"},
         {"dst_dtype": "int4", "overflow": "error"},
         {"out": np.empty(3)},
+        {"backend": "tpu"},
     ],
 )
 def test_errors_are_the_librarys(client, options):
@@ -104,6 +106,25 @@ def test_threads_share_a_client(client):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda n: client.transform(X + n, "NCHW", "NHWC"), range(40))
         assert all(np.array_equal(result, NHWC + n) for n, result in enumerate(results))
+
+
+FORKING = """
+import os, sys, numpy, tilecast
+client = tilecast.Client(sys.argv[1])
+def port_used():
+    client.transform(numpy.ones(3))
+    return client._idle[-1].sock.getsockname()[1]
+before = port_used()
+if os.fork() == 0:
+    os._exit(port_used() == before)
+sys.exit(os.wait()[1] != 0 or port_used() != before)
+"""
+
+
+def test_another_process_opens_its_own_connection(server, client):
+    subprocess.run([sys.executable, "-c", FORKING, server.url], check=True)
+    client.transform(X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(client)).transform(X), X)
 
 
 def test_the_key_limits_and_a_connection_that_the_server_closed(monkeypatch):
@@ -179,3 +200,11 @@ def test_a_server_that_cannot_be_reached(listening):
 )
 def test_a_malformed_address(url):
     assert refusal(tilecast.Client, url).parameter == "url"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("timeout", 0), ("timeout", "3"), ("retries", None), ("api_key", b"k"), ("api_key", "a\nb")],
+)
+def test_a_bad_option(name, value):
+    assert refusal(tilecast.Client, **{name: value}).parameter == name

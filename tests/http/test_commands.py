@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -23,9 +24,9 @@ COMMAND = [sys.executable, "-m", "tilecast"]
 
 
 @contextlib.contextmanager
-def process(*flags, **variables):
+def process(*flags, command=COMMAND, **variables):
     """The process, its log so far, and its port."""
-    arguments = [*COMMAND, "serve", "--port", "0", *flags]
+    arguments = [*command, "serve", "--port", "0", *flags]
     env = {**os.environ, **variables}
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=env) as server:
         try:
@@ -38,7 +39,8 @@ def process(*flags, **variables):
 
 
 def status(port, path):
-    return httpx2.get(f"http://127.0.0.1:{port}{path}", trust_env=False, verify=False).status_code
+    url = f"http://127.0.0.1:{port}{path}"
+    return httpx2.get(url, timeout=PATIENCE, trust_env=False, verify=False).status_code
 
 
 def test_sigterm_fails_readiness_finishes_work_and_gives_up_on_a_stall():
@@ -57,6 +59,17 @@ def test_sigterm_fails_readiness_finishes_work_and_gives_up_on_a_stall():
             assert server.wait(PATIENCE) == 0  # Sooner than the stall's own timeout.
             assert stalled.read_to_end() == b""
         assert not any("traceback" in json.loads(line) for line in server.stderr)
+
+
+def test_idle_connections_do_not_use_up_a_low_limit_on_files():
+    limit = 64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    lowered = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, {limit}); "
+    command = [sys.executable, "-c", lowered + "import tilecast._cli.main as cli; cli.main()"]
+    with contextlib.ExitStack() as stack:
+        *_, port = stack.enter_context(process("--body-timeout", "99", command=command))
+        for _ in range(100):
+            stack.enter_context(Upload(port, copy_of(10**6), 10**6))
+        assert status(port, "/healthz") == 200
 
 
 def test_a_port_in_use_is_said_in_words():

@@ -38,6 +38,12 @@ def test_json_both_ways(any_server, path):
     }
 
 
+def test_null_is_a_member_left_out(server):
+    request = {**document(None), "id": None, "outputs": None}
+    request["inputs"][0]["parameters"] = None
+    assert server.http.post(INFER, json=request).json()["outputs"][0]["data"] == [*range(1, 7)]
+
+
 def test_many_json_values_survive_exactly(server):
     values = [2**64 - 1 - n for n in range(20_000)]
     request = document({}, datatype="UINT64", shape=[20_000], data=values)
@@ -65,6 +71,7 @@ def test_a_dtype_that_the_protocol_lacks_travels_as_unsigned(server):
         (document(data=[[1, 2], [3, 4, 5, 6]]), 422, "invalid_request"),
         (document(datatype="FP32", data=[1e300] * 6), 422, "invalid_request"),
         (document({"dst_dtype": "f16"}, datatype="FP32", data=[1e9] * 6), 422, "invalid_request"),
+        (document(data=[[[[1, 2, 3]], [[4, 5, 6]]]]), 422, "shape_mismatch"),
         (document(data=None), 422, "invalid_request"),
         (document(datatype="BYTES"), 422, "invalid_request"),
         (document(name="input"), 422, "invalid_request"),

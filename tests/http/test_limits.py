@@ -146,6 +146,15 @@ def test_a_connection_that_never_finishes_its_head_is_dropped(sent):
         assert peer.recv(1) == b""
 
 
+def test_a_refused_client_that_neither_sends_nor_leaves_is_dropped():
+    with (
+        serving(body_timeout=1) as server,
+        Upload(server.port, "dst_dtype=nonsense", MB, "Connection: close") as upload,
+    ):
+        assert upload.refusal() == (422, "unknown_dtype")
+        wait_until(lambda: not server.connections)
+
+
 def test_a_connection_may_rest_between_requests_for_longer_than_it_may_stall():
     with serving(body_timeout=1) as server, Upload(server.port, copy_of(0), 0) as upload:
         assert upload.reply().read() == b""
@@ -223,7 +232,7 @@ def test_nor_when_its_connection_is_closing_with_bytes_unsent(ending):
         for _ in range(4):
             assert copy(server, b"\xff" * LARGE).status_code == 200
             received += upload.socket.recv(MB, socket.MSG_WAITALL)
-        assert b"\xff" not in received + upload.read_to_end()
+        assert set((received + upload.read_to_end()).partition(b"\r\n\r\n")[2]) == set(b"a")
         server.wait_until_idle()
 
 

@@ -116,6 +116,14 @@ def test_the_frameworks_own_errors_are_problems(any_server):
     assert reply.headers["allow"] == "POST"
 
 
+def test_a_range_is_ignored(server):
+    whole = server.get("/static/docs/favicon.png").content
+    for asked in ("bytes=99999999-", "nonsense"):
+        assert (
+            server.http.get("/static/docs/favicon.png", headers={"range": asked}).content == whole
+        )
+
+
 def test_probes_may_use_head(server):
     assert server.http.head("/healthz").is_success and server.http.head("/readyz").is_success
 

@@ -1,11 +1,15 @@
 import gzip
 import io
+import socket
 import threading
+import urllib.error
+import urllib.request
 import zlib
 
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from tests.http.servers import PATIENCE, Upload, copy_of, head, problem, serving
 from tilecast._http import jobs
@@ -185,6 +189,33 @@ def test_a_form_upload_is_told_what_to_send(server):
     assert "--data-binary" in problem(reply, 422, "invalid_request")["hint"]
 
 
+def test_a_json_request_is_told_where_parameters_go(server):
+    reply = server.http.post("/v1/transform", json=X_QUERY)
+    assert "query" in problem(reply, 422, "invalid_request")["hint"]
+
+
+def zipped(array):
+    file = io.BytesIO()
+    np.savez(file, array)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (zipped(X), ".npz"),
+        (gzip.compress(saved(X)), "gzip"),
+        (safetensors.numpy.save({"x": X}), "/v1/pack"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+    ids=["npz", "gzip", "safetensors", "lfs"],
+)
+def test_a_file_of_another_kind_is_named_unless_it_fits_as_raw_bytes(server, body, words):
+    assert words in problem(server.transform(body), 422, "invalid_request")["hint"]
+    assert words in problem(server.transform(body, **X_QUERY), 422, "size_mismatch")["hint"]
+    assert server.transform(body, src_dtype="uint8", src_shape=len(body)).content == body
+
+
 def test_overflow_error_says_where(server):
     reply = server.transform(
         saved(np.float32([[1, 2], [1e9, 4]])), dst_dtype="f16", overflow="error"
@@ -210,7 +241,7 @@ def test_overflow_error_says_where(server):
 )  # fmt: skip
 def test_the_query_alone_refuses_before_the_body_is_asked_for(any_server, query, status, code):
     with Upload(any_server.port, query, 16_000_000, "Expect: 100-continue") as upload:
-        assert upload.socket.recv(12, 2) == b"HTTP/1.1 %d" % status  # 2 is MSG_PEEK.
+        assert upload.socket.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 %d" % status
         assert upload.refusal() == (status, code)
     assert any_server.get(f"/v1/plan?{query}").status_code == status
 
@@ -230,6 +261,28 @@ def test_a_connection_is_usable_after_a_refusal_that_left_its_body_unread(server
         assert upload.refusal() == (422, "unknown_dtype")
         upload.send(head(copy_of(3), 3) + b"abc")
         assert upload.reply().read() == b"abc"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"), [("/v1/transform?dst_dtype=nonsense", 422), ("/v1/transfrom", 404)]
+)
+def test_a_client_that_asks_to_close_still_gets_an_early_refusal(server, path, status):
+    """urllib always asks that, and sends its whole body before it reads."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError) as caught:
+        opener.open(server.url + path, bytes(32 << 20), PATIENCE)
+    with caught.value as reply:
+        assert reply.status == status and b'"code"' in reply.read()
+
+
+@pytest.mark.parametrize("sends_anyway", [False, True])
+def test_a_connection_ends_when_its_body_was_never_asked_for(server, sends_anyway):
+    with Upload(server.port, "dst_dtype=nonsense", 32 << 20, "Expect: 100-continue") as upload:
+        upload.socket.recv(1, socket.MSG_PEEK)
+        upload.send(bytes(sends_anyway * (32 << 20)))
+        with upload.reply() as reply:
+            assert (reply.status, reply.will_close) == (422, True) and reply.read()
+        assert upload.socket.recv(1) == b""
 
 
 def test_only_a_small_conversion_that_has_run_before_stays_on_the_event_loop(monkeypatch):

@@ -11,11 +11,19 @@ import numpy as np
 from tilecast._errors import TilecastError
 from tilecast._http.buffers import POOLED_FROM, Block, Buffer, Pool
 
+# A request that waits has up to 640 KiB of its body in buffers that the budget does not count.
+_BUDGET_PER_WAITER = 4 << 20
+_MIN_WAITERS = 64
+
 
 class _Claim(NamedTuple):
     reservation: "Reservation"
     nbytes: int
-    granted: asyncio.Future[None]
+    granted: asyncio.Future[bool]
+
+    @property
+    def more(self) -> int:
+        return self.nbytes - self.reservation.held
 
 
 class Budget:
@@ -46,17 +54,21 @@ class Budget:
         if not self.queue and nbytes - reservation.held <= self.limit - self.reserved:
             self._record(reservation, nbytes)
             return
+        crowded = len(self.queue) >= max(_MIN_WAITERS, self.limit // _BUDGET_PER_WAITER)
+        patience = 0 if crowded and not reservation.held else self._patience
         claim = _Claim(reservation, nbytes, asyncio.get_running_loop().create_future())
         bisect.insort(self.queue, claim, key=lambda claim: claim.reservation.turn)
         self._admit()
         try:
-            await asyncio.wait([claim.granted], timeout=self._patience)
+            await asyncio.wait([claim.granted], timeout=patience)
         finally:
             if not claim.granted.done():
                 self.queue.remove(claim)
                 self._admit()
         if not claim.granted.done():
-            raise _busy(f"No room for {nbytes} bytes came free within {self._patience:g} s.")
+            raise _busy(f"No room for {nbytes} bytes came free within {patience:g} s.")
+        if not claim.granted.result():
+            raise _busy("An earlier request needs the room that this one had.")
 
     def shrink(self, reservation: "Reservation", nbytes: int) -> None:
         self._record(reservation, nbytes)
@@ -69,15 +81,30 @@ class Budget:
         """
         spare: int | None = None
         for claim in list(self.queue):
-            more = claim.nbytes - claim.reservation.held
+            more = claim.more
             if more <= self.limit - self.reserved and (spare is None or more <= spare):
-                self.queue.remove(claim)
-                self._record(claim.reservation, claim.nbytes)
-                claim.granted.set_result(None)
+                self._settle(claim, granted=True)
                 spare = None if spare is None else spare - more
             elif spare is None:
                 later = (other for other in self._holders if other.turn > claim.reservation.turn)
                 spare = self.limit - claim.nbytes - sum(other.held for other in later)
+        self._break_deadlock()
+
+    def _break_deadlock(self) -> None:
+        """Slow uploads can each hold a part and all wait for more.
+
+        Then one that fits goes out of turn or, failing that, the latest is refused.
+        """
+        stuck = [claim for claim in self.queue if claim.reservation.held]
+        if stuck and len(stuck) == len(self._holders):
+            fitting = [claim for claim in stuck if claim.more <= self.limit - self.reserved]
+            self._settle(fitting[0] if fitting else stuck[-1], granted=bool(fitting))
+
+    def _settle(self, claim: _Claim, *, granted: bool) -> None:
+        self.queue.remove(claim)
+        if granted:
+            self._record(claim.reservation, claim.nbytes)
+        claim.granted.set_result(granted)
 
     def _record(self, reservation: "Reservation", nbytes: int) -> None:
         self.reserved += nbytes - reservation.held

@@ -12,6 +12,7 @@ WIRE = "tilecast.wire"  # The ASGI extension through which the app finds its `Wi
 MAX_HEAD_BYTES = 1 << 16
 MAX_PIPELINED = 1 << 10
 _CHECKS_PER_TIMEOUT = 4
+_MALFORMED = "The request is not valid HTTP/1.1, or its body is longer than its Content-Length."
 
 
 class Connection(HttpToolsProtocol):
@@ -24,6 +25,7 @@ class Connection(HttpToolsProtocol):
         self._idle_checks = 0
         self._unsent = 0
         self._lost = False
+        self._lingering = False
         self._running: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -40,6 +42,7 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        cycle.transport = cast(asyncio.Transport, _Outlet(self))
         super()._start_asgi_task(cycle, app)
 
     def resume_writing(self) -> None:
@@ -58,7 +61,7 @@ class Connection(HttpToolsProtocol):
         """
         unsent = self.transport.get_write_buffer_size()
         answering = self.cycle is not None and not self.cycle.response_complete
-        resting = self.timeout_keep_alive_task is not None
+        resting = self.timeout_keep_alive_task is not None and not self._lingering
         stalled = unsent == self._unsent and (unsent > 0 or not (answering or resting))
         self._idle_checks = self._idle_checks + 1 if stalled else 0
         self._unsent = unsent
@@ -66,6 +69,20 @@ class Connection(HttpToolsProtocol):
             self.drop()
         else:
             self._watchdog = self.loop.call_later(self._check_every, self._check_progress)
+
+    def finish(self) -> None:
+        """Closing on a peer that is still sending would reset it before it reads our answer."""
+        if self._running and self._running.more_body and not self.transport.is_closing():
+            self._lingering = True
+            self.transport.write_eof()
+        else:
+            self.transport.close()
+
+    def send_400_response(self, msg: str) -> None:
+        if self._running and self._running.response_started and not self._running.response_complete:
+            self.drop()  # The text would pass for part of that response.
+        else:
+            super().send_400_response(msg)
 
     def drop(self) -> None:
         """After this, no byte moves to or from any buffer that the transport was given."""
@@ -82,6 +99,9 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
+        if self._lingering:
+            self._idle_checks = 0
+            return
         if self.bypassing:
             body, data = data[: self.unread], data[self.unread :]
             self.on_body(body)
@@ -100,7 +120,7 @@ class Connection(HttpToolsProtocol):
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserError:
-            self.send_400_response("The request is not valid HTTP/1.1.")
+            self.send_400_response(_MALFORMED)
         except httptools.HttpParserUpgrade as offer:
             # Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body.
             method, version = self.parser.get_method(), self.parser.get_http_version().encode()
@@ -137,6 +157,17 @@ class Connection(HttpToolsProtocol):
             self.bypassing = False
             self.parser = httptools.HttpRequestParser(self)
             self.on_message_complete()
+
+
+class _Outlet:
+    """The transport as a response sees it: the connection decides how to close."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._transport = connection.transport
+        self.write, self.close = connection.transport.write, connection.finish
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class _Sink(asyncio.BufferedProtocol):
@@ -180,6 +211,11 @@ class Wire:
     @property
     def closed(self) -> bool:
         return self._transport.is_closing()
+
+    @property
+    def body_withheld(self) -> bool:
+        """Whether the peer is waiting to be told to send its body."""
+        return self._cycle.waiting_for_100_continue and self._cycle.more_body
 
     @property
     def readable(self) -> bool:

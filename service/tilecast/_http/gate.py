@@ -59,6 +59,8 @@ class Gate:
             await self._app(scope, receive, send)
             return
         exchange = Exchange(self._service, scope, receive)
+        if b"range" in exchange.headers:  # Static files would refuse a bad one in plain text.
+            scope["headers"] = [field for field in scope["headers"] if field[0] != b"range"]
         sender = _Sender(send, exchange.id)
         try:
             await self._answer(exchange, receive, sender)
@@ -84,9 +86,7 @@ class Gate:
         if sender.status:  # Too late for another reply.
             raise ClientDisconnect
         exchange.close()
-        # A stalled upload leaves the connection in the middle of a body.
-        headers = {"Connection": "close"} if refusal.code == "timeout" else None
-        await problem_reply(exchange, refusal, headers)(exchange.scope, receive, sender)
+        await problem_reply(exchange, refusal)(exchange.scope, receive, sender)
 
     def _authorize(self, exchange: Exchange) -> None:
         if self._key_digest is None or is_public(exchange.path):

@@ -6,13 +6,13 @@ import math
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, quote
 from tilecast._files.raw import Array
 from tilecast._http.query import bad_parameter
-from tilecast._shapes import MAX_STORED_RANK, show_shape
+from tilecast._shapes import MAX_STORED_RANK, Shape, shape_mismatch, show_shape
 from tilecast_kernels.dtypes import DType
 
 Datatype = Literal[
@@ -32,6 +32,14 @@ USE_BINARY = "Use the protocol's binary form, or POST /v1/transform."
 
 class _Document(BaseModel):
     model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, members: Any) -> Any:
+        """Go's and Java's encoders write null for a member that is not set."""
+        if not isinstance(members, dict):
+            return members
+        return {name: value for name, value in members.items() if value is not None}
 
 
 class InputParameters(_Document):
@@ -109,15 +117,20 @@ def carrier(dtype: DType) -> tuple[Any, DType]:
 def read_values(tensor: Input) -> Array:
     """Flat. A value that the datatype cannot hold is refused, never wrapped or truncated."""
     dtype, values = parse_dtype(tensor.datatype), tensor.data or []
+    shape = tuple(tensor.shape)
+    nesting: Shape = (len(values),)
     while (types := set(map(type, values))) == {list}:
         if len(set(map(len, values))) > 1:
             raise bad_parameter("data", "data has rows of different lengths.")
+        nesting = (*nesting, len(values[0]))
         values = list(itertools.chain.from_iterable(values))
-    if len(values) != (count := math.prod(tensor.shape)):
+    if values and len(nesting) > 1 and nesting != shape:
+        detail = f"data is nested as {show_shape(nesting)}, but shape is {show_shape(shape)}."
+        raise shape_mismatch(detail, shape, nesting, "Nest it as shape says, or send it flat.")
+    if len(values) != (count := math.prod(shape)):
         raise TilecastError(
             "size_mismatch",
-            f"The shape {show_shape(tuple(tensor.shape))} has {count} values, but data has "
-            f"{len(values)}.",
+            f"The shape {show_shape(shape)} has {count} values, but data has {len(values)}.",
             component="http",
             expected=count,
             actual=len(values),

@@ -47,9 +47,8 @@ class Job:
         self.check_limits(service)
         if body.remaining is not None:
             check_size(body.remaining)
-        room = max(
-            self.src_room, 2 * nbytes if nbytes < self.src_room else 0
-        )  # Whole nibble pairs.
+        packed = nbytes < self.src_room  # Then the values are unpacked in place, in whole pairs.
+        room = max(self.src_room, 2 * nbytes if packed else 0)
         buffer, count = await body.read(nbytes, room=room, extra=self.dst_room + self.scratch)
         if surplus := await body.count_rest(0):
             exchange.reservation.keep_only(None)

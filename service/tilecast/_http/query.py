@@ -49,7 +49,9 @@ def read_query(query: bytes, table: Mapping[str, Parameter]) -> dict[str, Any]:
         if table[name].repeatable:
             values.setdefault(name, []).append(value)
         elif name in values:
-            raise bad_parameter(name, f"{name} is given more than once.", "Give it once.")
+            # Python's `requests` repeats a parameter for each item of a tuple.
+            hint = "Give it once, like 1,3,224,224." if name.endswith("shape") else "Give it once."
+            raise bad_parameter(name, f"{name} is given more than once.", hint)
         else:
             values[name] = value
     return values

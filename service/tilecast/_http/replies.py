@@ -17,7 +17,6 @@ PROBLEM = "application/problem+json"
 NPY = "application/x-npy"
 RAW = "application/octet-stream"
 _SLICE = 1 << 20
-_NOT_A_FORM = "Send the file itself as the body, not in a form: curl --data-binary @FILE, not -F."
 _ERROR_HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
 
 
@@ -73,9 +72,22 @@ def problem_reply(
 ) -> Response:
     exchange.code = error.code
     problem = to_problem(with_context(error, exchange.notes.get("operation", "read the request")))
-    if error.status == 422 and exchange.header(b"content-type").startswith("multipart/"):
-        problem["hint"] = _NOT_A_FORM
+    if error.status == 422 and (hint := _misuse(exchange)):
+        problem["hint"] = hint
     if exchange.path.split("/")[1:2] == ["v2"]:
         problem["error"] = str(error)
     headers = {**_ERROR_HEADERS.get(error.code, {}), **(headers or {})}
+    if error.code == "timeout" or (exchange.wire and exchange.wire.body_withheld):
+        headers["Connection"] = "close"  # The next request would be taken for the missing body.
     return Response(json.dumps(problem), error.status or 500, headers, PROBLEM)
+
+
+def _misuse(exchange: Exchange) -> str | None:
+    """The remedy for a request that is built as for another kind of API."""
+    kind = exchange.header(b"content-type")
+    if kind.startswith("multipart/"):
+        return "Send the file itself as the body, not in a form: curl --data-binary @FILE, not -F."
+    has_query = bool(exchange.scope["query_string"])
+    if kind.startswith("application/json") and exchange.path.startswith("/v1/") and not has_query:
+        return "Parameters go in the URL's query. The body is the data itself, not JSON."
+    return None

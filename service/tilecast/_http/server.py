@@ -1,5 +1,6 @@
 """The process: uvicorn around the app, from binding the port to a bounded shutdown."""
 
+import contextlib
 import functools
 import gc
 import ipaddress
@@ -73,10 +74,20 @@ def _warm_up(backend: str) -> None:
         transform(np.zeros((64, 64), np.float32), "ab", "ba", backend="llvm")
 
 
+def _allow_many_connections() -> None:
+    """Under the usual soft limit of 1,024 files, idle connections could shut out real work."""
+    import resource
+
+    with contextlib.suppress(ValueError, OSError):  # macOS refuses its own "unlimited".
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
 def run(settings: Settings) -> None:
     log_to_stderr(settings.log_level)
     server = Server(settings)
     _warm_up(settings.backend)
+    _allow_many_connections()
     listener = listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

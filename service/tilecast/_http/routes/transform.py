@@ -10,7 +10,7 @@ import fastapi
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilecast._errors import TilecastError
-from tilecast._files import npy, raw
+from tilecast._files import foreign, npy, raw
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for
@@ -85,11 +85,11 @@ async def transform(http: fastapi.Request) -> fastapi.Response:
     exchange.notes["operation"] = query.request.operation
     backend = choose_backend(exchange.service, query.backend)
     _refuse_unread(exchange, query, backend)
-    if query.body_format is None:
-        is_npy = npy.is_npy(await exchange.body.peek(len(npy.MAGIC)))
+    opening = b"" if query.body_format else await exchange.body.peek(foreign.PREFIX_SIZE)
+    if is_npy := query.body_format == "npy" or npy.is_npy(opening):
+        job, source = await _receive_npy(exchange, query.request, backend)
     else:
-        is_npy = query.body_format == "npy"
-    job, source = await (_receive_npy if is_npy else _receive_raw)(exchange, query.request, backend)
+        job, source = await _receive_raw(exchange, query.request, backend, opening)
     kind = _reply_kind(exchange.header(b"accept"), NPY if is_npy else RAW)
     data = await job.run(exchange, source, pack_nibbles=kind == RAW)
     prefix = npy.header_for(job.plan.dst.shape, job.dst_dtype) if kind == NPY else b""
@@ -113,12 +113,19 @@ def _refuse_unread(exchange: Exchange, query: _Query, backend: str) -> None:
         service.budget.check_fits(announced - npy.MAX_HEADER_SIZE)
 
 
-async def _receive_raw(exchange: Exchange, request: Request, backend: str) -> tuple[Job, Source]:
+async def _receive_raw(
+    exchange: Exchange, request: Request, backend: str, opening: bytes
+) -> tuple[Job, Source]:
     exchange.service.check_limit(exchange.body.remaining or 0, "The body")
-    job = job_for(require_known(plan_for(request)), backend)
-    src = job.plan.src
-    nbytes = src.nbytes or 0
-    buffer = await job.receive(exchange, nbytes, functools.partial(raw.check_size, src))
+    try:
+        job = job_for(require_known(plan_for(request)), backend)
+        src = job.plan.src
+        nbytes = src.nbytes or 0
+        buffer = await job.receive(exchange, nbytes, functools.partial(raw.check_size, src))
+    except TilecastError as error:
+        if error.status == 422 and (other := _other_file(opening)):
+            error.hint = f"The body was read as raw bytes. {other}"
+        raise
 
     def source() -> raw.Array:
         values: Buffer = buffer
@@ -127,6 +134,12 @@ async def _receive_raw(exchange: Exchange, request: Request, backend: str) -> tu
         return values.view(job.src_dtype.numpy)
 
     return job, source
+
+
+def _other_file(opening: bytes) -> str | None:
+    if opening[4:10] == b'\0\0\0\0{"':
+        return "It is a safetensors file. Send it to /v1/pack."
+    return " ".join(foreign.identify(opening) or ()) or None
 
 
 async def _receive_npy(exchange: Exchange, request: Request, backend: str) -> tuple[Job, Source]:
