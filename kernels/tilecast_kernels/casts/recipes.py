@@ -6,9 +6,10 @@ import numpy as np
 
 from tilecast_kernels.casts.expr import Expr, in_order
 from tilecast_kernels.casts.policy import Cast
-from tilecast_kernels.dtypes import DType
+from tilecast_kernels.dtypes import DTYPES, DType
 
 _MACHINE_FLOATS = ("float16", "float32", "float64")
+_BFLOAT16 = DTYPES["bfloat16"]
 _BF16_MANTISSA = 7
 _F32_MANTISSA = 23
 _F32_BIAS = 127
@@ -24,11 +25,18 @@ def recipe(cast: Cast) -> tuple[Expr, ...]:
     bits = Expr("input", cast.src.raw)
     if cast.is_move:
         return (bits,)
-    if cast.src.name == "bfloat16" and cast.dst.kind == "float" and cast.dst.bits <= 8:
-        result = _encode_minifloat(bits, cast)
+    if _narrows_in_16_bits(cast):
+        result = _encode_minifloat(bits, cast.src, cast)
     else:
         result = _encode(_decode(bits, cast.src), cast)
     return in_order(result.convert(cast.dst.raw))
+
+
+def _narrows_in_16_bits(cast: Cast) -> bool:
+    src, dst = cast.src, cast.dst
+    if src.kind != "float" or dst.kind != "float" or src.bits != 16 or dst.bits > 8:
+        return False
+    return dst.floating.bias <= src.floating.bias
 
 
 def _decode(bits: Expr, dtype: DType) -> Expr:
@@ -91,7 +99,7 @@ def _encode(value: Expr, cast: Cast) -> Expr:
         return _encode_bfloat16(single, cast)
     if dst.kind == "scale":
         return _encode_scale(single, cast)
-    return _encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), cast)
+    return _encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), _BFLOAT16, cast)
 
 
 def _magnitude(value: Expr) -> Expr:
@@ -183,23 +191,34 @@ def _to_bfloat16_sticky(value: Expr) -> Expr:
     return ((bits & 0xFFFF) + 0xFFFF | bits) >> 16
 
 
-def _encode_minifloat(bits: Expr, cast: Cast) -> Expr:
-    """From bfloat16 bits, in 16-bit integers, of which a vector holds twice as many as floats."""
+def _encode_minifloat(bits: Expr, src: DType, cast: Cast) -> Expr:
+    """From the bits of a 16-bit float, of which a vector holds twice as many as of float32."""
     dst, form = cast.dst, cast.dst.floating
     magnitude = bits & 0x7FFF
     # The code after the largest is infinity or NaN, so one clamp serves both overflow rules.
     top = form.largest if cast.saturate else form.largest + 1
-    rebias = _F32_BIAS - form.bias << _BF16_MANTISSA
-    clamped = magnitude.at_most((top << _BF16_MANTISSA - form.mantissa_bits) + rebias)
-    # The result's code with 8 bits of fraction. It is linear in the source's code, but for the
-    # binades that become subnormal: from half the least of those, each doubles the slope.
-    floor = rebias - (form.mantissa_bits + 1 << _BF16_MANTISSA)
-    fixed = clamped.at_least(floor) - floor
-    for binade in range(form.mantissa_bits + 1):
-        fixed = fixed + (fixed.at_least(0x100 << binade) - (0x100 << binade))
-    code = _drop_bits_to_even(fixed, 8)
+    code = _drop_bits_to_even(_code_with_fraction(magnitude, src, dst, top), 8)
     signed = code | bits >> 16 - dst.bits & dst.sign_bit
     if form.nan == dst.sign_bit:  # That pattern is NaN, so there is no negative zero.
         signed = signed.unless(code.equals(0), 0)
     nan = form.largest if form.nan is None else form.nan
-    return signed.unless(magnitude.bitcast("i2") > _F32_INFINITY >> 16, nan)
+    return signed.unless(magnitude.bitcast("i2") > src.floating.largest + 1, nan)
+
+
+def _code_with_fraction(magnitude: Expr, src: DType, dst: DType, top: int) -> Expr:
+    """The result's code, up to `top`, with 8 bits of fraction."""
+    wide, form = src.floating, dst.floating
+    if wide.bias == form.bias:  # float8_e5m2 is the high byte of a float16.
+        return magnitude.at_most(top << 8)
+    if extra := wide.mantissa_bits - _BF16_MANTISSA:
+        low = (1 << extra) - 1
+        magnitude = ((magnitude & low) + low | magnitude) >> extra  # Rounded to odd.
+    rebias = wide.bias - form.bias << _BF16_MANTISSA
+    clamped = magnitude.at_most((top << _BF16_MANTISSA - form.mantissa_bits) + rebias)
+    # The code is linear in the source's, but for the binades that become subnormal: from half
+    # the least of those, each doubles the slope.
+    floor = rebias - (form.mantissa_bits + 1 << _BF16_MANTISSA)
+    fixed = clamped.at_least(floor) - floor
+    for binade in range(form.mantissa_bits + 1):
+        fixed = fixed + (fixed.at_least(0x100 << binade) - (0x100 << binade))
+    return fixed

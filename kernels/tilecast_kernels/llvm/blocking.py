@@ -10,12 +10,12 @@ from tilecast_kernels.llvm.tiling import Table
 from tilecast_kernels.nest import Bound, Loop, Nest, Step
 
 LINE_BYTES = 64
-# Bytes read plus written. Blocks are as small as long runs allow, to stay in the first cache.
-SMALL_BLOCK_BYTES = 8 << 10
+# Bytes read plus written. Blocks are as small as long runs allow, to stay near the first cache.
+SMALL_BLOCK_BYTES = 16 << 10
 LARGE_BLOCK_BYTES = 256 << 10
 # Blocks follow each other in source order, so a short read run is soon continued.
 READ_RUN_BYTES = 256
-WRITE_RUN_BYTES = 512
+WRITE_RUN_BYTES = 1024
 _TILE_MULTIPLE = 32
 _ALIASING_BYTES = 512
 

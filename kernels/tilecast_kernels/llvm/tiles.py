@@ -27,6 +27,26 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class Gather:
+    """`count` runs of `length`, each too short to fill the vector that the cast works on.
+
+    The offsets table has an entry for each run in the source, and then for each in the stage.
+    """
+
+    cast: Cast
+    count: int
+    length: int
+
+    def source(self) -> str:
+        writer = TileWriter(self.cast)
+        runs = range(self.count)
+        cast = writer.cast(writer.join([writer.load(run, 0, self.length) for run in runs]))
+        for run in runs:
+            writer.store(writer.slice(cast, run * self.length, self.length), self.count + run)
+        return writer.source()
+
+
+@dataclass(frozen=True)
 class Repitch:
     """`count` short runs of `length`, moved from one pitch to another and padded with zeros."""
 
@@ -201,4 +221,4 @@ class _TransposeWriter:
         return self._writer.shuffle(picks, a, b)
 
 
-Tile = Copy | Repitch | Transpose
+Tile = Copy | Gather | Repitch | Transpose

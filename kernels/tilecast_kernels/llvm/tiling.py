@@ -10,20 +10,17 @@ from numpy.typing import NDArray
 
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.casts.recipes import recipe
-from tilecast_kernels.llvm.tiles import (
-    LANE_BYTES,
-    Copy,
-    Repitch,
-    Tile,
-    Transpose,
-)
+from tilecast_kernels.llvm.tiles import LANE_BYTES, Copy, Gather, Repitch, Tile, Transpose
 
 Table = NDArray[np.int64]
 _STRIP_BYTES = 2048
 _COPY_BYTES = 64
 _MAX_ADJOINING = 12
 _LONG_STRIP = 4
-_HEAVY_CAST = 80  # Operations for a vector of the narrower type.
+_MAX_GATHERED = 8
+# Operations for a vector of the narrower type.
+_LIGHT_CAST = 8
+_HEAVY_CAST = 80
 _SRC, _STAGE = operator.attrgetter("src"), operator.attrgetter("stage")
 
 
@@ -91,7 +88,18 @@ def _choose(spans: list[Span], cast: Cast, read_slack: int) -> _Choice:
     if run.extent < lane and run.extent == _floor_power(run.extent) == run.written:
         return _transpose(outer, run, cast, read_slack)
     length = min(_floor_power(run.extent), _COPY_BYTES // _narrow_itemsize(cast))
-    return _Choice(Copy(cast, length), {run: length})
+    return _gather(run, length, outer, cast) or _Choice(Copy(cast, length), {run: length})
+
+
+def _gather(run: Span, length: int, outer: list[Span], cast: Cast) -> _Choice | None:
+    wanted = min(_MAX_GATHERED, _COPY_BYTES // (length * max(2, _narrow_itemsize(cast))))
+    across = max(outer, key=lambda span: min(_floor_power(span.extent), wanted), default=None)
+    if not across or min(across.extent, wanted) < 2 or _cost(cast) <= _LIGHT_CAST:
+        return None
+    count = min(_floor_power(across.extent), wanted)
+    sides = (across.src * cast.src.itemsize, across.stage * cast.dst.itemsize)
+    offsets = [index * stride for stride in sides for index in range(count)]
+    return _Choice(Gather(cast, count, length), {run: length, across: count}, offsets)
 
 
 def _repitch(run: Span, outer: list[Span], cast: Cast) -> _Choice | None:
@@ -157,9 +165,13 @@ def _transpose(spans: list[Span], run: Span | None, cast: Cast, read_slack: int)
 
 def _lanes(cast: Cast) -> int:
     """A long cast fills the registers from one lane, and would be slow to compile for two."""
+    return 1 if _cost(cast) > _HEAVY_CAST else 2
+
+
+def _cost(cast: Cast) -> int:
     widest = max(node.type.itemsize for node in recipe(cast))
     operations = sum(bool(node.args) for node in recipe(cast))
-    return 1 if operations * widest // _narrow_itemsize(cast) > _HEAVY_CAST else 2
+    return operations * widest // _narrow_itemsize(cast)
 
 
 def _shape(spans: list[Span], cell: int, cells: int, lanes: int) -> _Shape:

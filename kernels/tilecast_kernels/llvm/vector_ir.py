@@ -111,9 +111,11 @@ class TileWriter:
         return self.shuffle([pick if pick < vector.length else None for pick in picks], vector)
 
     def join(self, parts: Sequence[Vector]) -> Vector:
+        """Of a power of two of equally long parts."""
         if len(parts) == 1:
             return parts[0]
-        low, high = parts
+        half = len(parts) // 2
+        low, high = self.join(parts[:half]), self.join(parts[half:])
         return self.shuffle(range(2 * low.length), low, high)
 
     def zeros(self, length: int, itemsize: int) -> Vector:
