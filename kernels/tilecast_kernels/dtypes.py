@@ -1,9 +1,9 @@
 """What the bits of each element type mean."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 
@@ -31,8 +31,18 @@ class DType:
         return max(1, self.bits // 8)
 
     @property
+    def in_numpy(self) -> bool:
+        """Whether NumPy itself has the type. The others are ml_dtypes'."""
+        return self.name in vars(np)
+
+    @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+        if self.in_numpy:
+            return np.dtype(self.name)
+        import ml_dtypes  # It can take a second to load.
+
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
     @property
     def raw(self) -> np.dtype[Any]:

@@ -117,7 +117,7 @@ def npz():
         ("x.bin", LFS_POINTER, "Git LFS"),
         ("pytorch_model.bin", pickle.dumps({"w": [1.0]}, 2), "pickle"),
         ("x.npz", npz(), "numpy.savez"),
-        ("x.npy", b"", "magic"),
+        ("x.npy", b"", "after 0 bytes"),
         ("x.txt", b"1.0 2.0 3.0\n", "not a .npy"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -126,9 +126,12 @@ def test_a_tensor_that_cannot_be_converted_stops_the_job_or_is_skipped(tilecast)
     problem = tilecast.refusal(line, "shape_mismatch")
     where = [problem[key] for key in ("tensor", "index", "component", "operation")]
     assert where == ["conv1.bias", 2, "planner", "OIHW to FRACTAL_Z"]
+    assert problem["hint"].startswith("To pass this tensor through")
     assert not Path("out.safetensors").exists()
     finished = tilecast(f"{line} --on-unsupported skip")
-    assert finished.err.count("warning: skipped") == 2 and "conv1.bias (index 2)" in finished.err
+    first, second = finished.err.splitlines()
+    assert first.startswith("warning: skipped conv1.bias (index 2) in planner: OIHW to FRACTAL_Z")
+    assert second.startswith("warning: skipped six (index 6)") and "not_implemented" in second
     assert "Packed 2 tensors, 3 passed through, 2 skipped" in finished.out
     assert_same_bits(read()[0]["conv1.bias"], MODEL["conv1.bias"])
     tilecast.refusal(line, "shape_mismatch")  # The leniency was that call's alone.
@@ -155,6 +158,31 @@ def test_patterns_must_match(tilecast):
     assert tilecast(f"{line} --include 'layers[0]' --json").json["converted"] == 1
     assert "steps holds int64" in tilecast(f"{line} --exclude six").err
     tilecast.refusal("pack in.safetensors out.safetensors --include '*'", "invalid_request")
+
+
+def test_unpack_refuses_patterns_that_leave_it_nothing_to_do(tilecast):
+    write()
+    tilecast(PACK)
+    for flags in ("--include fc.weight", "--exclude 'conv*'"):
+        problem = tilecast.refusal(f"unpack out.safetensors back {flags}", "tensor_not_found")
+        assert "packed tensor" in problem["detail"]
+
+
+def test_out_may_not_be_named_as_another_kind_of_file(tilecast):
+    write()
+    for paths in ("in.safetensors x.npy", "in.safetensors x.BIN", ". x.safetensors"):
+        problem = tilecast.refusal(f"pack {paths} --include 'conv*.weight' {Z}", "invalid_request")
+        assert problem["parameter"] == "OUT"
+    assert [path.name for path in Path().iterdir()] == ["in.safetensors"]
+
+
+def test_names_stay_text_and_columns_stay_straight(tilecast):
+    write({"权重": normal(1), "[b]\x1b[2J\n": normal(1)}, None)
+    assert tilecast("inspect in.safetensors").out.splitlines()[1:] == [
+        "Index  Tensor        Dtype    Shape  Bytes",
+        "0      权重          float32  (1)        4",
+        r"1      [b]\x1b[2J\n  float32  (1)        4",
+    ]
 
 
 def test_packing_twice(tilecast):

@@ -125,12 +125,15 @@ def test_a_fault_in_the_last_shard_stops_the_first(tilecast):
 
 
 @pytest.mark.parametrize(
-    "shard", ["../x", "a/../../x", "ABSOLUTE", "..\\x", "link", "sub/x", "a\0"]
+    "shard", ["../x", "a/../../x", "ABSOLUTE", "..\\x", "link", "blob", "sub/x", "a\0"]
 )
 def test_an_index_may_not_point_outside_its_folder(tilecast, shard):
     Path("x").write_bytes((IN / write_shards(IN, model())[0]).read_bytes())
     (IN / "link").symlink_to("../x")
     (IN / "sub").symlink_to("..")
+    Path("blobs").mkdir()  # As in a Hugging Face cache, but IN is none of its snapshots.
+    Path("blobs/x").hardlink_to("x")
+    (IN / "blob").symlink_to("../blobs/x")
     shard = shard.replace("ABSOLUTE", str(Path("x").absolute()))
     (IN / INDEX).write_text(json.dumps({"weight_map": {"0.weight": shard}}))
     assert "outside" in tilecast.refusal(PACK, "invalid_file")["detail"]

@@ -99,7 +99,7 @@ def test_what_is_written_loads_in_numpy(dtype, shape):
 @pytest.mark.parametrize(
     ("data", "place", "words"),
     [
-        (b"", "magic", "magic"),
+        (b"", "header", "after 0 bytes"),
         (b"\x93NUMPY\1", "header", "ends inside"),
         (saved(X)[:40], "header", "ends inside"),
         (b"\x93NUMPY\4\0" + bytes(60), "version", "4.0"),

@@ -69,7 +69,7 @@ def find(path: Path) -> Checkpoint:
             if not _stays_inside(folder, shard):
                 raise _invalid(
                     f"The shard {quote(shard)} is outside the checkpoint's folder.",
-                    "Copy the shards into the folder, and list them by their names.",
+                    "Copy the shards themselves into the folder, and list them by their names.",
                 )
         shards = sorted(set(map(_normal, listed)))
         taken = {chosen, *(shard.partition("/")[0] for shard in shards)}
@@ -123,14 +123,17 @@ def _normal(shard: str) -> str:
 
 
 def _stays_inside(folder: Path, name: str) -> bool:
-    """Links count, but for those of a Hugging Face cache, which keeps every file under `blobs`."""
+    """Links count, but for those from a Hugging Face snapshot to its own model's blobs."""
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or "\\" in name or not name.isprintable():
         return False
-    path = folder / name
-    if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+    path, real_folder = folder / name, Path(os.path.realpath(folder))
+    if Path(os.path.realpath(path)).is_relative_to(real_folder):
         return True
-    return path.is_symlink() and path.readlink().parent.name == "blobs"
+    if not path.is_symlink():
+        return False
+    blobs = Path(os.path.normpath(os.path.realpath(path.parent) / path.readlink())).parent
+    return blobs.name == "blobs" and real_folder.is_relative_to(blobs.with_name("snapshots"))
 
 
 def _invalid(fault: str, hint: str | None = None, place: str = "index") -> TilecastError:

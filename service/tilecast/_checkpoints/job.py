@@ -10,6 +10,7 @@ from tilecast._checkpoints.shard import Advance, Shard
 from tilecast._checkpoints.task import Task
 from tilecast._errors import TilecastError
 from tilecast._files import disk, stream
+from tilecast._files.conversion import KINDS_BY_SUFFIX
 from tilecast._files.npy import Bytes
 from tilecast._files.opening import TensorFile, open_safetensors
 
@@ -65,22 +66,42 @@ def _targets(checkpoint: folders.Checkpoint, out: str) -> tuple[Path, list[Path]
     names = [*checkpoint.shards, *([checkpoint.index.name] if checkpoint.index else [])]
     inputs = [checkpoint.folder / name for name in names]
     with disk.accessing(target, "write"):
-        if not (checkpoint.is_folder or out.endswith(("/", os.sep)) or target.is_dir()):
-            disk.check_outputs([target], inputs)
-            return target, [disk.behind_link(target)]
+        if not (out.endswith(("/", os.sep)) or target.is_dir()):
+            _check_suffix(target, checkpoint.is_folder)
+            if not checkpoint.is_folder:
+                disk.check_outputs([target], inputs)
+                return target, [disk.behind_link(target)]
         disk.check_outputs([target / name for name in names], inputs)
         present = folders.visible_names(target) if checkpoint.is_folder and target.exists() else []
         for name in present:
             if name.endswith((folders.SHARD_SUFFIX, folders.INDEX_SUFFIX)) and name not in names:
-                raise TilecastError(
-                    "invalid_request",
+                raise _unfit_target(
                     f"{target} holds {name}, which is not part of this checkpoint, and which a "
                     "loader might take for it.",
-                    component="checkpoint",
-                    hint="Choose an empty OUT, or move that file away.",
-                    parameter="OUT",
+                    "Choose an empty OUT, or move that file away.",
                 )
     return target, [target / name for name in checkpoint.shards]
+
+
+def _check_suffix(target: Path, is_folder: bool) -> None:
+    """A name must not promise another kind of file than the one that it gets."""
+    kind = KINDS_BY_SUFFIX.get(target.suffix.lower())
+    if kind and is_folder:
+        raise _unfit_target(
+            f"IN is a folder, and so is its result, but {target} is the name of a file.",
+            "Name a folder as OUT, or one safetensors file as IN. Shards are never merged.",
+        )
+    if kind not in (None, "safetensors"):
+        raise _unfit_target(
+            f"The result is a safetensors file, but {target} is the name of another kind.",
+            "End OUT in .safetensors. convert writes one tensor as .npy or raw bytes.",
+        )
+
+
+def _unfit_target(detail: str, hint: str) -> TilecastError:
+    return TilecastError(
+        "invalid_request", detail, component="checkpoint", hint=hint, parameter="OUT"
+    )
 
 
 def write_here(shards: Sequence[Shard], advance: Advance) -> list[bool]:

@@ -50,13 +50,13 @@ def first_choosing(rules: Sequence[Rule], name: str) -> Rule | None:
     return next((rule for rule in rules if rule.chooses(name)), None)
 
 
-def check_patterns(rules: Sequence[Rule], names: Sequence[str]) -> None:
+def check_patterns(rules: Sequence[Rule], names: Sequence[str], noun: str) -> None:
     """A pattern or a rule that has no effect is a mistake, which must not pass for success."""
     left = list(names)
     for number, rule in enumerate(rules, 1):
         for glob in (*rule.include, *rule.exclude):
             if not any(_matches(name, glob) for name in names):
-                detail = f"The pattern {quote(glob)} matches the whole of no tensor's name."
+                detail = f"No {noun} has a name that {quote(glob)} matches from start to end."
                 raise not_found(detail, glob, names)
         others = [name for name in left if not rule.chooses(name)]
         if names and len(others) == len(left):
@@ -65,7 +65,7 @@ def check_patterns(rules: Sequence[Rule], names: Sequence[str]) -> None:
                 f"Rule {number} has no tensors: all that it includes are excluded, or taken by "
                 "an earlier rule."
                 if len(rules) > 1
-                else "Every tensor that is included is also excluded.",
+                else f"Every {noun} that is included is also excluded.",
                 component="rules",
                 operation="find the tensors",
                 hint="The first rule that fits a tensor takes it." if len(rules) > 1 else None,
@@ -84,7 +84,7 @@ def read_rules(path: Path) -> list[Rule]:
         except UnicodeDecodeError:
             raise _invalid("It is not UTF-8 text.", "file", "Save it as UTF-8.") from None
         except (ValueError, RecursionError) as error:
-            hint = 'Text goes in straight quotes, as in include = "*.weight".'
+            hint = 'A rule is the line [[rule]], then each key once, as in include = "*.weight".'
             raise _invalid(f"It is not TOML: {error}.", "file", hint) from None
         tables = document.pop("rule", None)
         if document or not tables or not isinstance(tables, list):

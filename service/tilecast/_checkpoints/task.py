@@ -40,7 +40,8 @@ class Task(NamedTuple):
                 hint="unpack only undoes pack. For another program's packing, use convert.",
                 place=stored.KEY,
             )
-        check_patterns(self.rules, [tensor.name for tensor in tensors])
+        names = [tensor.name for tensor in tensors if tensor.format or not self.unpacks]
+        check_patterns(self.rules, names, "packed tensor" if self.unpacks else "tensor")
 
     def plan(self, tensor: Tensor) -> Piece:
         """From the header alone."""
@@ -86,8 +87,13 @@ def _packed(tensor: Tensor, request: Request) -> Piece:
             hint="Pack the original, or unpack this file first.",
             parameter="include",
         )
-    with describing(request):
-        plan = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
+    try:
+        with describing(request):
+            plan = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
+    except TilecastError as error:
+        if error.code == "shape_mismatch" and request.src_shape is request.dst_shape is None:
+            error.hint = None  # It asks for another shape, but this one is the file's.
+        raise
     result = tensor.after(plan)
     if tensor.original_dtype:  # An earlier pack has cast it, and unpack goes back to before that.
         result = dataclasses.replace(result, original_dtype=tensor.original_dtype)

@@ -59,7 +59,10 @@ def compare(
 ) -> None:
     """Compare a tensor with a golden one, whatever their layouts.
 
-    The exit status is 0 if |actual - golden| <= atol + rtol * |golden| everywhere, else 1.
+    The exit status is 0 if |actual - golden| <= atol + rtol * |golden| everywhere, 1 if not, and
+    2 if the two cannot be compared.
+
+    Example: tilecast compare out.bin golden.npy --src-dtype float16 --src-format NC1HWC0
     """
     from tilecast._compare import report
     from tilecast._compare.align import Side

@@ -1,5 +1,6 @@
 """`tilecast convert`."""
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,6 +43,8 @@ def convert(
     """Convert a tensor in a file to another layout, dtype or kind of file.
 
     An Ascend dump needs no flags: its output goes back to its original shape.
+
+    Example: tilecast convert x.npy x.bin --src-format NCHW --dst-format NC1HWC0
     """
     from tilecast._files import conversion, disk, stream
     from tilecast._files.opening import open_file
@@ -64,7 +67,11 @@ def convert(
         advance(written.write(output.header))
         for chunk in stream.chunks(output.pieces, file.data, run, buffer):
             advance(written.write(chunk.data))
-    ends = [(p.result, p.plan.src) for p in output.pieces_by_index if p.plan]
+    ends = [
+        (dataclasses.replace(piece.result, format=piece.result.format or "ND"), piece.plan.src)
+        for piece in output.pieces_by_index
+        if piece.plan
+    ]
     if as_json:
         tensors = [
             {"name": result.name, "src": as_document(src), "dst": as_document(result)}

@@ -81,6 +81,12 @@ def _heading(file: "TensorFile") -> list[str]:
     return [f"{file.path}: {', '.join(facts)}", *metadata]
 
 
+def _original(tensor: "Tensor") -> str:
+    if tensor == tensor.as_its_own_original():
+        return ""
+    return as_text(tensor.original_format, tensor.original_dtype, tensor.original_shape)
+
+
 def _say_tensors(file: "TensorFile") -> None:
     tensors = file.tensors
     columns = {
@@ -89,9 +95,7 @@ def _say_tensors(file: "TensorFile") -> None:
         "Format": [t.format or "" for t in tensors],
         "Dtype": [t.dtype or "?" for t in tensors],
         "Shape": ["?" if t.shape is None else show_shape(t.shape) for t in tensors],
-        "Original": [
-            as_text(t.original_format, t.original_dtype, t.original_shape) for t in tensors
-        ],
+        "Original": list(map(_original, tensors)),
         "Bytes": [str(t.nbytes) for t in tensors],
     }
     filled = {heading: cells for heading, cells in columns.items() if any(cells)}

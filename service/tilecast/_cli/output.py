@@ -27,10 +27,10 @@ def say(*lines: str, err: bool = False) -> None:
     typer.echo("\n".join(map(printable, lines)), err=err)
 
 
-def describe(error: TilecastError, severity: str = "error") -> list[str]:
+def describe(error: TilecastError) -> list[str]:
     """The words of the service's problem document."""
     where = ": ".join(filter(None, (error.component, error.operation)))
-    lines = [f"{severity}: {error.code}: {error.detail}", f"  in {where}"]
+    lines = [f"error: {error.code}: {error.detail}", f"  in {where}"]
     if (path := getattr(error, "path", None)) and path not in error.detail:
         rule = getattr(error, "place", "")
         lines.append(f"  file: {path}{f', {rule}' if rule.startswith('rule ') else ''}")
@@ -59,15 +59,23 @@ def _strict(value: Any) -> Any:
 def say_table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: int = 0) -> None:
     """One line for each row, never wrapped or cut. The last `right` columns hold numbers."""
     cells = [list(map(printable, row)) for row in (headings, *rows)]
-    widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*cells, strict=True)]
-    aligns = "<" * (len(widths) - right) + ">" * right
-    lines = [
-        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True)).rstrip()
-        for row in cells
+    columns = [
+        _aligned(column, to_right=place >= len(headings) - right)
+        for place, column in enumerate(zip(*cells, strict=True))
     ]
+    lines = ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     typer.secho(lines[0], bold=True)
     if rows:
         typer.echo("\n".join(lines[1:]))
+
+
+def _aligned(column: Sequence[str], *, to_right: bool) -> list[str]:
+    from rich.cells import cell_len  # A Chinese character takes two places.
+
+    widths = list(map(cell_len, column))
+    widest = min(_WIDEST_COLUMN, max(widths))
+    gaps = (" " * (widest - width) for width in widths)
+    return [gap + cell if to_right else cell + gap for cell, gap in zip(column, gaps, strict=True)]
 
 
 def show_bytes(nbytes: int) -> str:

@@ -64,6 +64,8 @@ def pack(
     """Convert the chosen tensors of a checkpoint, and record how to undo it.
 
     All else passes through. A rerun skips the shards that are done.
+
+    Example: tilecast pack in out --include '*.weight' --src-format ND --dst-format FRACTAL_NZ
     """
     from tilecast._checkpoints.rules import make_rule, read_rules
 

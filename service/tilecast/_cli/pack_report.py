@@ -9,7 +9,7 @@ from tilecast._checkpoints.rules import first_choosing
 from tilecast._checkpoints.shard import Shard
 from tilecast._checkpoints.task import Task
 from tilecast._cli import tensors
-from tilecast._cli.output import counted, describe, say, say_json, say_table, show_bytes
+from tilecast._cli.output import counted, say, say_json, say_table, show_bytes
 from tilecast._errors import to_problem
 from tilecast._files.stream import Piece
 from tilecast._plan import Plan
@@ -34,8 +34,9 @@ def _padding(plan: Plan) -> float:
 def warn(job: Job, task: Task) -> None:
     for _, piece in _pieces(job):
         name, plan = piece.source.name, piece.plan
-        if piece.skipped:
-            say(*describe(piece.skipped, "warning: skipped"), err=True)
+        if error := piece.skipped:
+            where = f"{name} (index {piece.source.index}) in {error.component}: {error.operation}"
+            say(f"warning: skipped {where}: {error.code}: {error.detail}", err=True)
         elif plan and not task.unpacks:
             transfer, rule = plan._transfer, first_choosing(task.rules, name)
             to_float = transfer.dst_dtype.format and not transfer.src_dtype.format

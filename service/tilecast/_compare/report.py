@@ -33,6 +33,7 @@ def compare(
         plans[follower.role] = align.plan_follower(follower, frame, lead)
     except TilecastError as error:
         if error.code in ("shape_mismatch", "size_mismatch"):
+            error.operation = "compare"
             _explain_refusal(error, follower, lead, values[lead.role], frame.format, tolerance)
         raise
     values[follower.role] = follower.run(plans[follower.role])

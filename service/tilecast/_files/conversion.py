@@ -14,11 +14,11 @@ from tilecast._planner.request import Request, describing
 from tilecast._shapes import Shape, shape_mismatch, show_shape
 from tilecast_kernels.dtypes import DTYPES
 
-_KINDS = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".safetensors": "safetensors"}
+KINDS_BY_SUFFIX = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".safetensors": "safetensors"}
 
 
 def output_kind(path: Path) -> str:
-    if kind := _KINDS.get(path.suffix.lower()):
+    if kind := KINDS_BY_SUFFIX.get(path.suffix.lower()):
         return kind
     raise TilecastError(
         "invalid_request",

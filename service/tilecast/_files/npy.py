@@ -43,7 +43,7 @@ def is_npy(data: Bytes) -> bool:
 def header_size(data: Bytes) -> int:
     """Where the data begins, from the first `PREFIX_SIZE` bytes."""
     prefix = bytes(data[:PREFIX_SIZE])
-    if not is_npy(prefix):
+    if not MAGIC.startswith(prefix[: len(MAGIC)]):
         other = foreign.identify(bytes(data[: foreign.PREFIX_SIZE]))
         fault, hint = other or ("It does not begin with the .npy magic string.", None)
         raise _invalid(fault, "magic", hint)
@@ -154,14 +154,15 @@ def read(data: Bytes) -> np.ndarray[Any, Any]:
 
 def header_for(shape: Shape, dtype: DType) -> bytes:
     """What precedes C-ordered data. ml_dtypes' types are written as void, so that NumPy loads."""
-    descr = dtype.numpy.str if dtype.numpy.isbuiltin == 1 else f"|V{dtype.itemsize}"
+    descr = dtype.numpy.str if dtype.in_numpy else f"|V{dtype.itemsize}"
     text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {tuple(shape)}, }}"
     padded = text + " " * (-(len(text) + 11) % _ALIGNMENT) + "\n"
     return MAGIC + b"\1\0" + len(padded).to_bytes(2, "little") + padded.encode()
 
 
 def _cut_short(size: int) -> TilecastError:
-    return _invalid(f"It ends inside its header, after {size} bytes.", "header")
+    hint = "Save or copy it again."
+    return _invalid(f"It ends inside its header, after {size} bytes.", "header", hint)
 
 
 def _invalid(fault: str, place: str, hint: str | None = None) -> TilecastError:
