@@ -14,6 +14,8 @@ from tilecast._http.buffers import POOLED_FROM, Block, Buffer, Pool
 # A request that waits has up to 640 KiB of its body in buffers that the budget does not count.
 _BUDGET_PER_WAITER = 4 << 20
 _MIN_WAITERS = 64
+_BYTES_PER_TURN = 4 << 20
+_MIN_STEP, _MAX_STEP = 1 << 17, 1 << 20
 
 
 class _Claim(NamedTuple):
@@ -37,6 +39,11 @@ class Budget:
         self.turns = itertools.count(1)
         self._patience = patience
         self._holders: set[Reservation] = set()
+
+    @property
+    def step(self) -> int:
+        """Bytes that one request may move in a turn of the event loop, to keep turns short."""
+        return min(max(_BYTES_PER_TURN // (len(self._holders) or 1), _MIN_STEP), _MAX_STEP)
 
     def check_fits(self, nbytes: int) -> None:
         if nbytes > self.limit:
@@ -125,6 +132,10 @@ class Reservation:
         self.waited = 0.0
         self._budget = budget
         self._blocks: list[tuple[Buffer, Block]] = []
+
+    @property
+    def step(self) -> int:
+        return self._budget.step
 
     async def grow_to(self, nbytes: int) -> None:
         """Wait for room, or raise `busy` or `too_large`."""

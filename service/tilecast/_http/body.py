@@ -107,7 +107,8 @@ class Body:
             if filled == len(window) or self._ended or start >= deadline:
                 return filled
             if self._wire and self._wire.readable:
-                count = await self._wire.read_into(window[filled:], deadline - start)
+                part = window[filled : filled + self._reservation.step]
+                count = await self._wire.read_into(part, deadline - start)
                 self._note(count, start)
                 filled += count
             else:

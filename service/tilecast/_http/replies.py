@@ -16,7 +16,6 @@ from tilecast._http.exchange import Exchange
 PROBLEM = "application/problem+json"
 NPY = "application/x-npy"
 RAW = "application/octet-stream"
-_SLICE = 1 << 20
 _ERROR_HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
 
 
@@ -44,8 +43,10 @@ class BufferReply(Response):
             await send({"type": "http.response.body", "body": self._prefix + self._data})
         else:
             await send({"type": "http.response.body", "body": self._prefix, "more_body": True})
-            for offset in range(0, len(self._data), _SLICE):
-                await self._send_slice(send, self._data[offset : offset + _SLICE])
+            rest = self._data
+            while part := rest[: self._exchange.reservation.step]:
+                await self._send_slice(send, part)
+                rest = rest[len(part) :]
             await send({"type": "http.response.body", "body": b""})
         self._exchange.stages["send"] = time.perf_counter() - start
 

@@ -24,6 +24,8 @@ from tilecast._http.telemetry import log_to_stderr, logger
 
 _KEEP_ALIVE_SECONDS = 75  # Past the 60 s for which load balancers often reuse a connection.
 _SWITCH_SECONDS = 0.0005  # The event loop waits this long, per callback, behind a busy thread.
+# uvloop accepts one connection from each socket per turn, so a probe would queue behind a burst.
+_ACCEPTS_PER_TURN = 32
 
 
 class Server(uvicorn.Server):
@@ -97,6 +99,6 @@ def run(settings: Settings) -> None:
         logger.warning("No api_key is set: anyone who can reach this address can use the server.")
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # Full collections would pause the event loop to walk all that was imported.
-    server.run([listener])
+    server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
     server.service.workers.shutdown(cancel_futures=True)
     logger.info("Stopped.")
