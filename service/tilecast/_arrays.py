@@ -72,7 +72,7 @@ class _CupyArrays(Arrays):
 
     def result_dtype(self, dtype: DType) -> Any:
         # Of ml_dtypes' types CuPy has only bfloat16; the others travel as bytes.
-        return dtype.numpy if dtype.numpy.isbuiltin == 1 or dtype.itemsize > 1 else dtype.raw
+        return dtype.numpy if dtype.in_numpy or dtype.itemsize > 1 else dtype.raw
 
     def accepts_out(self, out: Any) -> bool:
         return isinstance(out, self.module.ndarray) and out.device == self._device

@@ -68,7 +68,7 @@ _BY_SPELLING = {
     for spelling in (name, *SPELLINGS.get(name, ()))
 }
 _NOT_IMPLEMENTED = frozenset(map(_fold, NOT_IMPLEMENTED))
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype.in_numpy}
 
 
 def dtype_spelling(value: DTypeLike, parameter: str) -> str:
@@ -155,7 +155,7 @@ def stored_dtype(actual: np.dtype[Any], named: DTypeLike | None) -> DType:
 
 def _likely_dtypes(itemsize: int) -> str:
     same_width = [dtype for dtype in DTYPES.values() if dtype.itemsize == itemsize]
-    lost_by_numpy = [dtype for dtype in same_width if dtype.numpy.isbuiltin != 1]
+    lost_by_numpy = [dtype for dtype in same_width if not dtype.in_numpy]
     return ", ".join(dtype.name for dtype in lost_by_numpy or same_width or DTYPES.values())
 
 

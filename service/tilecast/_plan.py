@@ -27,8 +27,6 @@ class Plan:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._transfer = resolve(request)
-        self._src_type = self._transfer.src_dtype.numpy
-        self._dst_type = self._transfer.dst_dtype.numpy
         self._shortcut: Runner | None = None
 
     @property
@@ -54,11 +52,11 @@ class Plan:
             and out is None
             and backend == "auto"
             and type(array) is np.ndarray
-            and array.dtype == self._src_type
+            and array.dtype == transfer.src_dtype.numpy
             and array.shape == transfer.src.shape
             and array.flags.c_contiguous
         ):
-            result = np.empty(transfer.dst.shape, self._dst_type)
+            result = np.empty(transfer.dst.shape, transfer.dst_dtype.numpy)
             self._shortcut(array, result)
             return result
         return execute(self, array, out, backend)[0]

@@ -31,9 +31,9 @@ def test_the_public_names():
     assert {"transform", "plan", "supports", "TilecastError"} <= set(tilecast.__all__)
 
 
-def test_a_small_transform_loads_only_numpy_and_ml_dtypes():
+def test_a_small_transform_loads_only_numpy():
     loaded = set(run("check((1, 3, 8, 8)); print(*sys.modules)"))
-    assert "ml_dtypes" in loaded
+    assert "numpy" in loaded and "ml_dtypes" not in loaded
     assert not loaded & {"fastapi", "starlette", "pydantic", "cupy", "llvmlite", "torch", "typer"}
 
 

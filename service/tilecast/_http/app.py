@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import ml_dtypes  # noqa: F401  Or the event loop would stall to load it.
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline

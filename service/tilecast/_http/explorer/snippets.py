@@ -80,7 +80,7 @@ def _save(plan: Plan, upload: Upload) -> Iterator[str]:
     name, dtype = result_name(plan, upload), DTYPES[plan.dst.dtype]
     if upload.is_npy:
         # NumPy cannot load all of ml_dtypes' types again, but it can load void.
-        view = "" if dtype.numpy.isbuiltin == 1 else f".view('V{dtype.itemsize}')"
+        view = "" if dtype.in_numpy else f".view('V{dtype.itemsize}')"
         yield f"np.save({name!r}, y{view})"
     elif dtype.bits == 4:
         yield "low = np.append(y.view('uint8'), np.uint8(0)) & 15"

@@ -87,7 +87,7 @@ def header_fields(header: Header, src_dtype: str | None, src_shape: str | None) 
     with contextlib.suppress(TilecastError):  # A field that cannot be read is just replaced.
         named = parse_dtype(src_dtype or "")
         # Void is what NumPy makes of ml_dtypes' types, and of no others.
-        if header.dtype == f"V{named.itemsize}" and named.numpy.isbuiltin != 1:
+        if header.dtype == f"V{named.itemsize}" and not named.in_numpy:
             fields["src_dtype"] = named.name
     with contextlib.suppress(TilecastError):
         if src_shape and header.shape == (math.prod(parse_shape(src_shape, "src_shape")),):
