@@ -41,22 +41,33 @@ define internal ptr @offset(ptr %base, ptr %record, i64 %field) alwaysinline {
   ret ptr %at
 }
 
+define internal void @prefetch(ptr %base, i64 %bytes) alwaysinline {
+  %at = getelementptr i8, ptr %base, i64 %bytes
+  call void @llvm.prefetch.p0(ptr %at, i32 0, i32 2, i32 1)
+  ret void
+}
+
 define internal void @prefetch_read(ptr %src, ptr %read) alwaysinline {
 entry:
   %start = call ptr @offset(ptr %src, ptr %read, i64 0)
   %length = call i64 @number(ptr %read, i64 1)
   %final = sub i64 %length, 1
-  br label %line
+  %usual = icmp eq i64 %length, 256
+  br i1 %usual, label %four_lines, label %line
+four_lines:
+  call void @prefetch(ptr %start, i64 0)
+  call void @prefetch(ptr %start, i64 64)
+  call void @prefetch(ptr %start, i64 128)
+  call void @prefetch(ptr %start, i64 192)
+  br label %exit
 line:
   %done = phi i64 [ 0, %entry ], [ %next, %line ]
-  %at = getelementptr i8, ptr %start, i64 %done
-  call void @llvm.prefetch.p0(ptr %at, i32 0, i32 2, i32 1)
+  call void @prefetch(ptr %start, i64 %done)
   %next = add i64 %done, 64
   %more = icmp ult i64 %next, %length
   br i1 %more, label %line, label %exit
 exit:
-  %end = getelementptr i8, ptr %start, i64 %final
-  call void @llvm.prefetch.p0(ptr %end, i32 0, i32 2, i32 1)
+  call void @prefetch(ptr %start, i64 %final)
   ret void
 }
 
@@ -79,7 +90,41 @@ define internal void @prefetch_partial(ptr %at, i64 %ends, i64 %which, i64 %carr
   %stored_here = icmp eq i64 %carry, 0
   %wanted = and i1 %partial, %stored_here
   %target = select i1 %wanted, ptr %at, ptr %harmless
-  call void @llvm.prefetch.p0(ptr %target, i32 0, i32 2, i32 1)
+  call void @prefetch(ptr %target, i64 0)
+  ret void
+}
+
+define internal void @stream_line(ptr %from, ptr %to, i64 %bytes) alwaysinline {
+  %line_from = getelementptr i8, ptr %from, i64 %bytes
+  %line_to = getelementptr i8, ptr %to, i64 %bytes
+  %line = load <8 x i64>, ptr %line_from, align 1
+  store <8 x i64> %line, ptr %line_to, align 64, !nontemporal !0
+  ret void
+}
+
+; What `write_out` does for a piece within a run, whose length is a multiple of four lines.
+define internal void @stream_inner(ptr %staged, ptr %dst, ptr %write) alwaysinline {
+entry:
+  %from = call ptr @offset(ptr %staged, ptr %write, i64 0)
+  %to = call ptr @offset(ptr %dst, ptr %write, i64 1)
+  %length = call i64 @number(ptr %write, i64 2)
+  %address = ptrtoint ptr %to to i64
+  %within = and i64 %address, 63
+  %back = sub i64 0, %within
+  %end = add i64 %back, %length
+  br label %four_lines
+four_lines:
+  %done = phi i64 [ %back, %entry ], [ %next, %four_lines ]
+  %lines_from = getelementptr i8, ptr %from, i64 %done
+  %lines_to = getelementptr i8, ptr %to, i64 %done
+  call void @stream_line(ptr %lines_from, ptr %lines_to, i64 0)
+  call void @stream_line(ptr %lines_from, ptr %lines_to, i64 64)
+  call void @stream_line(ptr %lines_from, ptr %lines_to, i64 128)
+  call void @stream_line(ptr %lines_from, ptr %lines_to, i64 192)
+  %next = add i64 %done, 256
+  %more = icmp slt i64 %next, %end
+  br i1 %more, label %four_lines, label %exit
+exit:
   ret void
 }
 
@@ -118,8 +163,7 @@ lines:
   %whole = icmp sle i64 %next, %length
   br i1 %whole, label %line, label %rest
 line:
-  %bytes = load <8 x i64>, ptr %line_from, align 1
-  store <8 x i64> %bytes, ptr %line_to, align 64, !nontemporal !0
+  call void @stream_line(ptr %line_from, ptr %line_to, i64 0)
   br label %lines
 rest:
   %tail = sub i64 %length, %done
@@ -176,49 +220,72 @@ entry:
   %next_carry = call i64 @carry_length(ptr %now, ptr %after)
   %both_carry = mul i64 %carry, %next_carry
   %has_ends = icmp eq i64 %both_carry, 0
+  ; An inner piece has no mark of an end, and a first piece that was carried to is like one.
+  %inner_if_streaming = select i1 %carried, i64 2, i64 1
+  %inner_below = select i1 %streaming, i64 %inner_if_streaming, i64 0
 
-  ; Each list is spread evenly over the turns: entry i is due once i * turns < turn * count.
+  ; Each list is spread evenly: it earns its count every turn, and an entry costs `turns`.
   %most_moves = call i64 @llvm.umax.i64(i64 %read_count, i64 %write_count)
   %turns = call i64 @llvm.umax.i64(i64 %most_moves, i64 %strip_count)
-  br label %begin_turn
-begin_turn:
-  %turns_done = phi i64 [ 0, %entry ], [ %turn, %end_turn ]
-  %read_index = phi i64 [ 0, %entry ], [ %next_read, %end_turn ]
-  %strip_index = phi i64 [ 0, %entry ], [ %next_strip, %end_turn ]
-  %write_index = phi i64 [ 0, %entry ], [ %next_write, %end_turn ]
-  %turn = add i64 %turns_done, 1
-  %more = icmp ult i64 %turns_done, %turns
-  br i1 %more, label %try_read, label %exit
+  %idle = icmp eq i64 %turns, 0
+  br i1 %idle, label %exit, label %try_read
 try_read:
-  %read_due = call i1 @due(i64 %read_index, i64 %read_count, i64 %turn, i64 %turns)
+  %turns_left = phi i64 [ %turns, %entry ], [ %later_turns, %end_turn ]
+  %read_record = phi ptr [ %reads, %entry ], [ %next_read, %end_turn ]
+  %strip_record = phi ptr [ %strips, %entry ], [ %next_strip, %end_turn ]
+  %write_record = phi ptr [ %writes, %entry ], [ %next_write, %end_turn ]
+  %read_debt = phi i64 [ 0, %entry ], [ %next_read_debt, %end_turn ]
+  %strip_debt = phi i64 [ 0, %entry ], [ %next_strip_debt, %end_turn ]
+  %write_debt = phi i64 [ 0, %entry ], [ %next_write_debt, %end_turn ]
+  %read_owed = sub i64 %read_debt, %read_count
+  %read_due = icmp slt i64 %read_owed, 0
   br i1 %read_due, label %read, label %try_strip
 read:
-  %read_record = getelementptr %Read, ptr %reads, i64 %read_index
+  %read_paid = add i64 %read_owed, %turns
+  %read_after = getelementptr %Read, ptr %read_record, i64 1
   call void @prefetch_read(ptr %after_src, ptr %read_record)
   br label %try_strip
 try_strip:
-  %strip_due = call i1 @due(i64 %strip_index, i64 %strip_count, i64 %turn, i64 %turns)
+  %next_read = phi ptr [ %read_record, %try_read ], [ %read_after, %read ]
+  %next_read_debt = phi i64 [ %read_owed, %try_read ], [ %read_paid, %read ]
+  %strip_owed = sub i64 %strip_debt, %strip_count
+  %strip_due = icmp slt i64 %strip_owed, 0
   br i1 %strip_due, label %strip, label %try_write
 strip:
-  %strip_record = getelementptr %Strip, ptr %strips, i64 %strip_index
   call void @run_strip(ptr %now_src, ptr %stage, ptr %strip_record)
+  %strip_paid = add i64 %strip_owed, %turns
+  %strip_after = getelementptr %Strip, ptr %strip_record, i64 1
   br label %try_write
 try_write:
-  %write_due = call i1 @due(i64 %write_index, i64 %write_count, i64 %turn, i64 %turns)
+  %next_strip = phi ptr [ %strip_record, %try_strip ], [ %strip_after, %strip ]
+  %next_strip_debt = phi i64 [ %strip_owed, %try_strip ], [ %strip_paid, %strip ]
+  %write_owed = sub i64 %write_debt, %write_count
+  %write_due = icmp slt i64 %write_owed, 0
   br i1 %write_due, label %write, label %end_turn
 write:
-  %write_record = getelementptr %Write, ptr %writes, i64 %write_index
+  %ends = call i64 @number(ptr %write_record, i64 3)
+  %is_inner = icmp ult i64 %ends, %inner_below
+  br i1 %is_inner, label %write_inner, label %write_end
+write_inner:
+  call void @stream_inner(ptr %staged, ptr %before_dst, ptr %write_record)
+  br label %written
+write_end:
   call void @write_out(ptr %staged, ptr %stage, ptr %before_dst, ptr %write_record, i1 %streaming, i1 %carried, i64 %carry)
-  br i1 %has_ends, label %ends, label %end_turn
-ends:
+  br i1 %has_ends, label %next_ends, label %written
+next_ends:
   ; Neighbouring blocks are mostly alike, so this piece tells where the next block's ends are.
   call void @prefetch_ends(ptr %now_dst, ptr %write_record, i64 %carry, i64 %next_carry)
+  br label %written
+written:
+  %write_paid = add i64 %write_owed, %turns
+  %write_after = getelementptr %Write, ptr %write_record, i64 1
   br label %end_turn
 end_turn:
-  %next_read = call i64 @advance(i64 %read_index, i1 %read_due)
-  %next_strip = call i64 @advance(i64 %strip_index, i1 %strip_due)
-  %next_write = call i64 @advance(i64 %write_index, i1 %write_due)
-  br label %begin_turn
+  %next_write = phi ptr [ %write_record, %try_write ], [ %write_after, %written ]
+  %next_write_debt = phi i64 [ %write_owed, %try_write ], [ %write_paid, %written ]
+  %later_turns = sub i64 %turns_left, 1
+  %more = icmp ne i64 %later_turns, 0
+  br i1 %more, label %try_read, label %exit
 exit:
   ret i1 %carries
 }
@@ -236,19 +303,6 @@ define internal i64 @carry_length(ptr %block, ptr %next) alwaysinline {
   %continues = and i1 %alike, %adjoins
   %carry = select i1 %continues, i64 %length, i64 0
   ret i64 %carry
-}
-
-define internal i1 @due(i64 %index, i64 %count, i64 %turn, i64 %turns) alwaysinline {
-  %spent = mul i64 %index, %turns
-  %earned = mul i64 %turn, %count
-  %is_due = icmp ult i64 %spent, %earned
-  ret i1 %is_due
-}
-
-define internal i64 @advance(i64 %index, i1 %taken) alwaysinline {
-  %step = zext i1 %taken to i64
-  %next = add i64 %index, %step
-  ret i64 %next
 }
 
 define internal void @run_strip(ptr %src, ptr %stage, ptr %strip) alwaysinline {

@@ -18,6 +18,7 @@ from tilecast_kernels.llvm.tiling import Cover, Span, Table, cover, grid
 from tilecast_kernels.nest import Bound, Box, Nest, Step, data_boxes
 
 # The turns of the pipeline. A longer burst of prefetches would wait for free miss buffers.
+# driver.ll unrolls by 256 bytes, and needs written pieces to be a multiple of that.
 READ_PIECE_BYTES = 256
 WRITE_PIECE_BYTES = 1024
 _FIRST, _LAST = 1, 2
