@@ -45,6 +45,11 @@ class DType:
         return np.dtype(scalar)
 
     @property
+    def carrier(self) -> np.dtype[Any]:
+        """NumPy's own type, or else void of its width, which moves the bits with no ml_dtypes."""
+        return np.dtype(self.name if self.in_numpy else f"V{self.itemsize}")
+
+    @property
     def raw(self) -> np.dtype[Any]:
         """The unsigned type that holds a real element's bits."""
         return np.dtype(f"u{self.itemsize}")

@@ -37,7 +37,7 @@ class Arrays:
         return dtype.numpy
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
-        return np.empty(shape, dtype.numpy)
+        return np.empty(shape, self.result_dtype(dtype))
 
     def accepts_out(self, out: Any) -> bool:
         return isinstance(out, np.ndarray)
@@ -49,6 +49,13 @@ class Arrays:
     @property
     def module(self) -> Any:
         return sys.modules["cupy"] if self.on_gpu else np
+
+
+class CarrierArrays(Arrays):
+    """NumPy arrays whose values nobody looks at."""
+
+    def result_dtype(self, dtype: DType) -> Any:
+        return dtype.carrier
 
 
 class _CupyArrays(Arrays):

@@ -103,9 +103,11 @@ def _wrong_array_shape(expected: Shape, actual: Shape, dtype: DType, claim: str)
     return shape_mismatch(detail, expected, actual, hint)
 
 
-def execute(plan: Plan, tensor: Any, out: Any = None, backend: str = "auto") -> tuple[Any, Outcome]:
+def execute(
+    plan: Plan, tensor: Any, out: Any = None, backend: str = "auto", arrays: Arrays | None = None
+) -> tuple[Any, Outcome]:
     """The result, and which backend made it."""
-    arrays = arrays_like(tensor)
+    arrays = arrays or arrays_like(tensor)
     with describing(plan._request), arrays.current():
         array = arrays.view(tensor, "array")
         dtype = arrays.dtype_of(tensor, array)

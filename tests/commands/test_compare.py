@@ -181,3 +181,10 @@ def test_a_near_match_a_packed_golden_and_no_match(tilecast):
     for actual in (noisy, normal(*G.shape, seed=2), np.zeros_like(G)):
         save(actual)
         assert tilecast("compare a.npy g.npy --json", 1).json["matches_if"] is None
+
+
+def test_the_layout_of_raw_bfloat16_is_found(tilecast):
+    np.save("g.npy", G)
+    G.transpose(0, 2, 3, 1).astype(ml_dtypes.bfloat16).view("uint16").tofile("a.bin")
+    report = tilecast("compare a.bin g.npy --src-dtype bfloat16 --json", status=1).json
+    assert report["matches_if"]["format"] == "NHWC"

@@ -178,6 +178,9 @@ def test_a_server_gives_the_same_bytes_and_the_same_words(tilecast):
         unpack = "--src-format NC1HWC0 --src-dtype float16 --dst-format NCHW --dst-shape 2,3,4,5"
         tilecast(f"convert p.bin y.bin {unpack} {remote}")
         assert Path("y.bin").read_bytes() == X.astype("float16").tobytes()
+        tilecast(f"convert x.npy b.safetensors --dst-dtype bfloat16 {remote}")
+        tilecast(f"convert b.safetensors b.npy --dst-dtype float32 {remote}")
+        assert_same_bits(np.load("b.npy"), X.astype(ml_dtypes.bfloat16).astype("float32"))
         tilecast.refusal(f"convert x.npy y.npy --server {server.url}", "unauthorized")
         ours = tilecast.refusal(
             "convert x.npy y.npy --src-format NCHW --dst-format NDC1HWC0", "unsupported_transfer"

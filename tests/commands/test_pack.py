@@ -1,6 +1,8 @@
 """`tilecast pack` and `unpack` on one file."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import ml_dtypes
@@ -250,3 +252,11 @@ def test_faulty_rules(tilecast, text, code, words):
     write()
     Path("rules.toml").write_bytes(text)
     assert words in str(tilecast.refusal("pack in.safetensors x --rules rules.toml", code))
+
+
+def test_bfloat16_packs_without_the_slow_import_of_ml_dtypes(tilecast):
+    write({"weight": normal(40, 40).astype(ml_dtypes.bfloat16)}, None)
+    line = "pack in.safetensors out.safetensors --src-format ND --dst-format FRACTAL_NZ"
+    command = [sys.executable, "-X", "importtime", "-m", "tilecast", *line.split()]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "numpy" in imports and "ml_dtypes" not in imports

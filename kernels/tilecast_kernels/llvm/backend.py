@@ -10,7 +10,7 @@ from tilecast_kernels import numpy_backend
 from tilecast_kernels.llvm.threads import thread_count
 from tilecast_kernels.nest import Runner, Step, chain
 
-_NOTABLE_FEATURES = ("avx2", "f16c", "avx512f", "avx512bw", "neon", "sve")
+_NOTABLE_FEATURES = ("avx2", "f16c", "avx512f", "neon", "sve")
 
 
 @functools.cache

@@ -86,8 +86,12 @@ def convert(
 
 def _on_server(url: str, api_key: str | None, backend: str) -> "Convert":
     from tilecast._client import Client
+    from tilecast_kernels.dtypes import DTYPES
 
     client = Client(url, api_key=api_key)
     return lambda plan, values, out: client.transform(
-        values, **plan._request._asdict(), out=out, backend=backend
+        values,
+        **plan._request._asdict(),
+        out=out.view(DTYPES[plan.dst.dtype].numpy),
+        backend=backend,
     )

@@ -107,13 +107,8 @@ class Side:
             if self.shape is None
             else math.prod(self.shape)
         )
-        if self.tensor.npy_header:
-            stored = plan_for(Request(src_dtype=self.dtype.name, src_shape=self.tensor.shape)).src
-            return (
-                read_values(self.tensor, self.file.data, stored).view(self.dtype.numpy).reshape(-1)
-            )
         stored = plan_for(Request(src_dtype=self.dtype.name, src_shape=(count,))).src
-        return read_values(self.tensor, self.file.data, stored)
+        return read_values(self.tensor, self.file.data, stored).view(self.dtype.numpy).reshape(-1)
 
 
 def describe(actual: Side, golden: Side) -> None:

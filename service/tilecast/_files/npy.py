@@ -154,8 +154,7 @@ def read(data: Bytes) -> np.ndarray[Any, Any]:
 
 def header_for(shape: Shape, dtype: DType) -> bytes:
     """What precedes C-ordered data. ml_dtypes' types are written as void, so that NumPy loads."""
-    descr = dtype.numpy.str if dtype.in_numpy else f"|V{dtype.itemsize}"
-    text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {tuple(shape)}, }}"
+    text = f"{{'descr': '{dtype.carrier.str}', 'fortran_order': False, 'shape': {tuple(shape)}, }}"
     padded = text + " " * (-(len(text) + 11) % _ALIGNMENT) + "\n"
     return MAGIC + b"\1\0" + len(padded).to_bytes(2, "little") + padded.encode()
 

@@ -74,13 +74,13 @@ def _padded_shapes(shape: Shape) -> Iterator[tuple[Shape, int]]:
 
 
 def read(data: Bytes, source: Descriptor) -> Array:
-    """The source as an array, over the same memory unless its values are 4-bit."""
+    """The source as an array of its carrier, over the same memory unless its values are 4-bit."""
     check_size(source, len(data))
     dtype = DTYPES[source.dtype]
     flat = np.frombuffer(data, np.uint8)
     if dtype.bits == 4:
         flat = unpack_nibbles(flat, np.empty(2 * flat.size, np.uint8))[: math.prod(source.shape)]
-    return flat.view(dtype.numpy).reshape(source.shape)
+    return flat.view(dtype.carrier).reshape(source.shape)
 
 
 def to_bytes(array: Array, dtype: DType, *, may_overwrite: bool = False) -> Array:

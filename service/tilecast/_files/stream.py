@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast._arrays import CarrierArrays
 from tilecast._dispatch import BACKEND_CHOICES, require
 from tilecast._errors import TilecastError, with_context
 from tilecast._files import disk, raw, stored
@@ -17,7 +18,7 @@ from tilecast._planner.request import check_choice
 from tilecast._planner.transfer import Descriptor
 from tilecast_kernels.dtypes import DTYPES
 
-# Runs a plan on an array, into another.
+# Runs a plan on an array, into another of the result's carrier.
 Convert = Callable[[Plan, Array, Array], object]
 _SLICE = 1 << 22
 _ALIGNMENT = 64
@@ -71,7 +72,7 @@ def check_backend(backend: str) -> None:
 
 def on_backend(backend: str) -> Convert:
     check_backend(backend)
-    return lambda plan, values, out: execute(plan, values, out, backend)
+    return lambda plan, values, out: execute(plan, values, out, backend, CarrierArrays())
 
 
 def allocate(nbytes: int) -> Array:
@@ -92,7 +93,7 @@ def chunks(
             yield from passed_through(data, source.start, source.nbytes)
             continue
         dtype = DTYPES[plan.dst.dtype]
-        out = np.ndarray(plan.dst.shape, dtype.numpy, buffer)
+        out = np.ndarray(plan.dst.shape, dtype.carrier, buffer)
         with naming(source), disk.paged_in(data, source.start, source.nbytes):
             convert(plan, read_values(source, data, plan.src), out)
         if result.nbytes == plan.dst.nbytes:  # Unlike in a .npy, 4-bit values then go in pairs.

@@ -99,8 +99,11 @@ def plan_for_tensor(tensor: Tensor, request: Request) -> Plan:
         elif tensor.dtype is None or tensor.shape is None or (named and tensor.dtype not in DTYPES):
             shape = tensor.shape if request.src_shape is None else request.src_shape
             plan = require_known(plan_for(request._replace(src_shape=shape)))
-        else:
+        elif named:
             plan = plan_for_array(request, tensor.shape, parse_dtype(tensor.dtype).numpy)
+        else:
+            own = parse_dtype(tensor.dtype)
+            plan = plan_for_array(request._replace(src_dtype=own.name), tensor.shape, own.carrier)
         if not tensor.padded or tensor.nbytes < (plan.src.nbytes or 0):
             raw.check_size(plan.src, tensor.nbytes)
     return plan
