@@ -188,3 +188,32 @@ def test_the_layout_of_raw_bfloat16_is_found(tilecast):
     G.transpose(0, 2, 3, 1).astype(ml_dtypes.bfloat16).view("uint16").tofile("a.bin")
     report = tilecast("compare a.bin g.npy --src-dtype bfloat16 --json", status=1).json
     assert report["matches_if"]["format"] == "NHWC"
+
+
+def test_scales_must_be_equal(tilecast):
+    save(np.full(4, 126, "uint8"), np.full(4, 127, "uint8"))
+    tilecast("compare a.npy g.npy --src-dtype float8_e8m0fnu --dst-dtype float8_e8m0fnu", status=1)
+
+
+@pytest.mark.parametrize("golden", [G, normal(1, 8, 8, 8)], ids=["other shape", "same shape"])
+def test_an_order_that_golden_only_borrowed_is_questioned(tilecast, golden):
+    save(golden.transpose(0, 2, 3, 1), golden)
+    line = "compare a.npy g.npy --src-format NHWC --json"
+    flags = tilecast(line, status=2 if golden is G else 1).json["matches_if"]["flags"]
+    assert flags == "--src-format NHWC --dst-format NCHW"
+
+
+def test_hints_for_raw_files_lead_somewhere(tilecast):
+    np.save("g.npy", G)
+    Path("a.bin").write_bytes(G.tobytes() + bytes(32))
+    line = "compare a.bin g.npy --src-dtype float32"
+    assert f"only its first {G.nbytes} bytes" in tilecast.refusal(line, "size_mismatch")["hint"]
+    line = "compare a.bin a.bin --src-dtype float32 --src-format NC1HWC0"
+    assert tilecast.refusal(line, "unresolved_shape")["hint"].startswith("Give logical_shape")
+
+
+def test_a_packed_int4_tensor_matches_its_source(tilecast):
+    np.save("x.npy", np.arange(90, dtype="uint8").reshape(2, 3, 3, 5) % 16)
+    tilecast("convert x.npy x.safetensors --src-dtype int4")
+    tilecast("pack x.safetensors p.safetensors --src-format NHWC --dst-format NC1HWC0")
+    tilecast("compare p.safetensors x.safetensors")

@@ -202,3 +202,9 @@ def test_the_command_loads_nothing_slow_to_start():
     script = "import sys, tilecast._cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"fastapi", "google.protobuf", "llvmlite", "cupy", "ray", "rich"} & set(loaded)
+
+
+def test_a_refused_value_names_the_input(tilecast):
+    np.save("x.npy", np.array([300]))
+    line = "convert x.npy y.npy --dst-dtype int8 --overflow error"
+    assert tilecast.refusal(line, "cast_overflow")["path"] == "x.npy"

@@ -145,3 +145,12 @@ def test_raw_integers_are_not_taken_for_a_dump(tilecast):
     values.tofile("x.bin")
     tilecast("convert x.bin y.npy --src-dtype int64 --src-shape 3")
     assert_same_bits(np.load("y.npy"), values)
+
+
+@pytest.mark.parametrize("shape", [(2, 20, 4, 5), (1, 8, 8, 8)])
+def test_a_plain_tensor_goes_back_to_its_original_order(tilecast, shape):
+    x = normal(*shape)
+    write(dumped(np.ascontiguousarray(x.transpose(0, 2, 3, 1)), "NHWC", shape, origin="NCHW"))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), x)
+    tilecast(f"compare {DUMP} y.npy")

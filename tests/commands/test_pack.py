@@ -260,3 +260,34 @@ def test_bfloat16_packs_without_the_slow_import_of_ml_dtypes(tilecast):
     command = [sys.executable, "-X", "importtime", "-m", "tilecast", *line.split()]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "numpy" in imports and "ml_dtypes" not in imports
+
+
+@pytest.mark.parametrize(
+    ("packed", "flags"),
+    [("FRACTAL_Z", ""), ("FRACTAL_Z", "--dst-format NC1HWC0"), ("HWIO", "--dst-dtype float64")],
+)
+def test_convert_keeps_what_unpack_needs(tilecast, packed, flags):
+    weight = normal(20, 3, 3, 3).astype("float16").astype("float32")
+    write({"weight": weight}, None)
+    tilecast(f"pack in.safetensors p --src-format OIHW --dst-format {packed} --dst-dtype float16")
+    tilecast(f"convert p q.safetensors {flags}")
+    tilecast("unpack q.safetensors out.safetensors")
+    assert_same_bits(read()[0]["weight"], weight)
+
+
+def test_unpack_makes_no_finite_value_infinite(tilecast):
+    tensors = {"mask": np.array([65504, -65504, 1], "f2"), "infinite": np.array([-np.inf, 1], "f2")}
+    write(tensors, None)
+    tilecast("pack in.safetensors p --dst-dtype bfloat16")
+    tilecast("unpack p out.safetensors")
+    for name, values in tensors.items():
+        assert_same_bits(read()[0][name], values)
+
+
+@pytest.mark.parametrize("command", ["pack", "convert"])
+def test_a_cast_of_every_tensor_warns_of_the_integers(tilecast, command):
+    write({"weight": normal(2), "ids": np.arange(2)}, None)
+    (warning,) = tilecast(
+        f"{command} in.safetensors out.safetensors --dst-dtype int8"
+    ).err.splitlines()
+    assert "ids holds int64" in warning

@@ -17,7 +17,7 @@ from tilecast._files.tensor import (
     read_values,
     with_recorded_layout,
 )
-from tilecast._plan import execute
+from tilecast._plan import Plan, execute, plan_for
 from tilecast._planner.request import Request, describing
 from tilecast_kernels.casts.ranges import find_misfits
 
@@ -55,15 +55,16 @@ class Task(NamedTuple):
             return self._refused(tensor, error)
 
     def screen(self, piece: Piece, data: Bytes) -> Piece:
-        """With overflow=error the values decide, and must do so before anything is written."""
+        """Where the values decide, as with overflow=error, they do before anything is written."""
         tensor, plan = piece.source, piece.plan
+        if plan and self.unpacks:
+            return _kept_finite(piece, plan, data)
         if plan is None or not plan._transfer.checks_range:
             return piece
         try:
-            with naming(tensor), disk.paged_in(data, tensor.start, tensor.nbytes):
-                values, cast = read_values(tensor, data, plan.src), plan._transfer.cast
-                if find_misfits(values.reshape(-1).view(cast.src.raw), cast)[0]:
-                    execute(plan, values, backend="numpy")  # Raises, unless they are in padding.
+            with naming(tensor):
+                if _has_misfits(tensor, plan, data):  # Then this raises, unless they are padding.
+                    execute(plan, read_values(tensor, data, plan.src), backend="numpy")
         except TilecastError as error:
             return self._refused(tensor, error)
         return piece
@@ -75,6 +76,20 @@ class Task(NamedTuple):
             raise error
         error.__cause__ = error.__context__ = None
         return Piece(tensor, tensor, skipped=error.with_traceback(None))
+
+
+def _has_misfits(tensor: Tensor, plan: Plan, data: Bytes) -> bool:
+    with disk.paged_in(data, tensor.start, tensor.nbytes):
+        values, cast = read_values(tensor, data, plan.src), plan._transfer.cast
+        return find_misfits(values.reshape(-1).view(cast.src.raw), cast)[0] > 0
+
+
+def _kept_finite(piece: Piece, plan: Plan, data: Bytes) -> Piece:
+    """Packing may have rounded float16's 65504, a usual mask value, up to 65536."""
+    rounded_up = plan.dst.dtype == "float16" and plan.src.dtype in ("bfloat16", "float8_e8m0fnu")
+    if rounded_up and _has_misfits(piece.source, plan, data):
+        return piece._replace(plan=plan_for(plan._request._replace(overflow="saturate")))
+    return piece
 
 
 def _packed(tensor: Tensor, request: Request) -> Piece:

@@ -1,15 +1,16 @@
 """`tilecast convert`."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tilecast._cli import options
 from tilecast._cli.options import Text, flag
 from tilecast._cli.output import progress, say, say_json
-from tilecast._cli.tensors import as_document, as_text
+from tilecast._cli.tensors import as_document, as_text, warn_if_integers_are_cast
 from tilecast._planner.request import check_request, make_request
 
 if TYPE_CHECKING:
@@ -59,13 +60,21 @@ def convert(
     disk.check_outputs([target], [source])
     file = open_file(source)
     output = conversion.plan_output(file, tensor, request, conversion.output_kind(target))
+    for piece in output.pieces_by_index:
+        if piece.plan and len(output.pieces) > 1:
+            warn_if_integers_are_cast(piece.source.name, piece.plan, "tensor")
     buffer = stream.allocate(output.buffer_nbytes)
+
+    def chunks() -> Iterator[Any]:
+        with disk.accessing(source, "read"):  # Or a refusal would name OUT.
+            yield from stream.chunks(output.pieces, file.data, run, buffer)
+
     with (
         progress("Converting", output.nbytes) as advance,
         disk.replacing(disk.behind_link(target), output.nbytes) as written,
     ):
         advance(written.write(output.header))
-        for chunk in stream.chunks(output.pieces, file.data, run, buffer):
+        for chunk in chunks():
             advance(written.write(chunk.data))
     ends = [
         (dataclasses.replace(piece.result, format=piece.result.format or "ND"), piece.plan.src)

@@ -38,14 +38,9 @@ def warn(job: Job, task: Task) -> None:
             where = f"{name} (index {piece.source.index}) in {error.component}: {error.operation}"
             say(f"warning: skipped {where}: {error.code}: {error.detail}", err=True)
         elif plan and not task.unpacks:
-            transfer, rule = plan._transfer, first_choosing(task.rules, name)
-            to_float = transfer.dst_dtype.format and not transfer.src_dtype.format
-            if to_float and rule and not rule.include:
-                say(
-                    f"warning: {name} holds {plan.src.dtype} and is cast to {plan.dst.dtype}, "
-                    "since no include narrows the choice.",
-                    err=True,
-                )
+            rule = first_choosing(task.rules, name)
+            if rule and not rule.include:
+                tensors.warn_if_integers_are_cast(name, plan, "include")
 
 
 def as_json(job: Job, task: Task, outcome: Outcome | None) -> None:

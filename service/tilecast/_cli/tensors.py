@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from tilecast._cli.output import say
+from tilecast._plan import Plan
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
 
@@ -12,6 +14,13 @@ if TYPE_CHECKING:
 def as_document(tensor: "Tensor | Descriptor") -> dict[str, Any]:
     fields = ("format", "dtype", "shape", "logical_shape", "nbytes")
     return {field: getattr(tensor, field) for field in fields}
+
+
+def warn_if_integers_are_cast(name: str, plan: Plan, flag: str) -> None:
+    """A cast of a whole checkpoint is mostly meant for its weights, not its ids and counters."""
+    if not plan._transfer.src_dtype.component.format and plan.src.dtype != plan.dst.dtype:
+        cast = f"{name} holds {plan.src.dtype} and is cast to {plan.dst.dtype}"
+        say(f"warning: {cast}, since no --{flag} narrows the choice.", err=True)
 
 
 def as_text(format: str | None, dtype: str | None, shape: Shape | None) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,7 @@ class Side:
     file: TensorFile
     tensor: Tensor
     request: Request
+    borrows_order: bool = False  # Its plain format is only the other side's.
 
     @property
     def flag_prefix(self) -> str:
@@ -115,7 +117,8 @@ def describe(actual: Side, golden: Side) -> None:
     """Settle both dtypes and formats."""
     for side in (actual, golden):
         with side.reading():
-            side.request = with_recorded_layout(side.tensor, side.request)
+            if side.tensor.format != "ND":  # Which says nothing.
+                side.request = with_recorded_layout(side.tensor, side.request)
     for side, other in ((actual, golden), (golden, actual)):
         with side.reading():
             if side.file.kind == "raw" and side.request.src_dtype is None:
@@ -138,10 +141,14 @@ def _format_beside(side: Side, other: Side) -> str:
     shape, tensor = side.shape, other.tensor
     recorded = shape is not None and tensor.original_shape == shape
     recorded = recorded and not is_blocked(tensor.original_format)
-    if recorded and tensor.original_format and not tensor.padded:
-        return tensor.original_format
+    if recorded and (order := tensor.original_format):
+        # A dump's order may be a default that fits no such shape, and is only one of the readings.
+        fits = len(order) == len(shape or ()) and not is_blocked(other.format)
+        if fits or not tensor.padded:
+            return order
     if not is_blocked(other.format):
         alike = shape is None or other.shape is None or len(shape) in (1, len(other.shape))
+        side.borrows_order = alike
         return other.format if alike else "ND"
     if shape is None or (shape == other.shape and not recorded):
         side.learn(logical_shape=side.request.logical_shape or other.request.logical_shape)
@@ -182,7 +189,12 @@ def plan_lead(lead: Side, follower: Side) -> Plan:
         return lead.plan_to(lead.format)
     if lead.request.logical_shape is None:
         lead.learn(logical_shape=follower.request.logical_shape)
-    return lead.plan_to(canonical_order(lead.format))
+    try:
+        return lead.plan_to(canonical_order(lead.format))
+    except TilecastError as error:
+        if error.code == "unresolved_shape":  # Here dst_shape would be GOLDEN's stored shape.
+            error.hint = re.sub("dst_shape.* or ", "", error.hint or "")
+        raise
 
 
 def plan_follower(follower: Side, frame: Descriptor, lead: Side) -> Plan:

@@ -20,7 +20,8 @@ class Tolerance(NamedTuple):
 
 def default_tolerance(*dtypes: DType) -> Tolerance:
     """One step of the coarser float, among normal values and among subnormal ones."""
-    formats = [dtype.component.format for dtype in dtypes if dtype.component.format]
+    # One step of a scale would be a factor of two.
+    formats = [dtype.component.floating for dtype in dtypes if dtype.component.kind == "float"]
     if not formats:
         return Tolerance(0.0, 0.0)
     return Tolerance(

@@ -29,19 +29,20 @@ def compare(
     plans = {lead.role: align.plan_lead(lead, follower)}
     frame = plans[lead.role].dst
     values = {lead.role: lead.run(plans[lead.role])}
+    known_order = "ND" if golden.borrows_order else frame.format
     try:
         plans[follower.role] = align.plan_follower(follower, frame, lead)
     except TilecastError as error:
         if error.code in ("shape_mismatch", "size_mismatch"):
             error.operation = "compare"
-            _explain_refusal(error, follower, lead, values[lead.role], frame.format, tolerance)
+            _explain_refusal(error, follower, lead, values[lead.role], known_order, tolerance)
         raise
     values[follower.role] = follower.run(plans[follower.role])
     a, g = values["ACTUAL"], values["GOLDEN"]
     found = measure(a, g, tolerance, worst)
     explanation = None
     if found.mismatches > _BADLY * found.size:
-        finding = search(actual.flat(), g, frame.format, tolerance, found.rms_error)
+        finding = search(actual.flat(), g, known_order, tolerance, found.rms_error)
         explanation = finding and _explanation(finding, actual, golden)
     layout = parse_format(frame.format)
     order = range(a.ndim) if layout.positional else layout.stored_order
@@ -91,8 +92,10 @@ def _explanation(finding: Finding, searched: Side, plain: Side) -> dict[str, Any
     flags = [f"{searched.flag_prefix}-format {src.format}"]
     if searched.shape not in (None, src.shape):
         flags.append(f"{searched.flag_prefix}-shape {','.join(map(str, src.shape))}")
+    if searched.request.logical_shape not in (None, src.logical_shape):
+        flags.append(f"--logical-shape {','.join(map(str, src.logical_shape))}")
     condition = f"{searched.role} is {src.format}"
-    if plain.format == "ND" != dst.format:
+    if (plain.format == "ND" or plain.borrows_order) and dst.format != "ND":
         condition += f" and {plain.role} is {dst.format}"
         flags.append(f"{plain.flag_prefix}-format {dst.format}")
     verb = "match" if finding.within_tolerance else "nearly match"
@@ -124,6 +127,9 @@ def _explain_refusal(
         for searched, stored, other, values, order in trials:
             if finding := search(stored, values, order, tolerance):
                 explanation = _explanation(finding, searched, other)
-                error.hint = f"But {explanation['summary']}: give {explanation['flags']}."
+                nbytes = finding.plan.src.nbytes or 0
+                surplus = searched.file.kind == "raw" and nbytes < searched.tensor.nbytes
+                cut = f"keep only its first {nbytes} bytes, and " * surplus
+                error.hint = f"But {explanation['summary']}: {cut}give {explanation['flags']}."
                 with_context(error, matches_if=explanation)
                 return

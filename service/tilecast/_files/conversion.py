@@ -1,5 +1,6 @@
 """`tilecast convert`: from the tensors of one file to another file."""
 
+import contextlib
 import dataclasses
 import math
 from pathlib import Path
@@ -10,6 +11,7 @@ from tilecast._files.opening import TensorFile, pick, undescribed
 from tilecast._files.readings import ambiguity, dump_readings, without_ones
 from tilecast._files.stream import Output, Piece, as_safetensors
 from tilecast._files.tensor import Tensor, is_blocked, naming, plan_for_tensor, with_recorded_layout
+from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
 from tilecast._shapes import Shape, shape_mismatch, show_shape
 from tilecast_kernels.dtypes import DTYPES
@@ -48,10 +50,24 @@ def plan_output(file: TensorFile, name: str | None, request: Request, kind: str)
         for tensor in every if name is None else [pick(file, name)]:
             piece = _plan_piece(tensor, request)
             result = dataclasses.replace(piece.result, name=name or tensor.name)
-            if result.format == "ND" and not stored.needs_record(result):
+            if _keeps_its_original(piece):
+                result = result.with_original_of(tensor)
+            elif result.format == "ND" and not stored.needs_record(result):
                 result = dataclasses.replace(result, format=None)
             pieces.append(piece._replace(result=result))
         return as_safetensors(pieces, file.metadata)
+
+
+def _keeps_its_original(piece: Piece) -> bool:
+    """Whether `unpack` can still take the result back to where an earlier `pack` began."""
+    packed, plan = piece.source, piece.plan
+    if packed.padded or plan is None or plan.src.format != packed.format:
+        return False
+    if plan.dst.format == packed.format:
+        return plan.dst.shape == packed.shape
+    formats = (packed.original_format or "ND", packed.format, plan.dst.format)
+    # A positional format takes a plain one's axes as stored, so a mix could reorder them.
+    return is_blocked(plan.dst.format) and len({parse_format(f).positional for f in formats}) == 1
 
 
 def _plan_piece(tensor: Tensor, request: Request) -> Piece:
@@ -64,6 +80,8 @@ def _plan_piece(tensor: Tensor, request: Request) -> Piece:
         to_original = unpacks and request.dst_format is None
         if unpacks:
             request = _with_original_shape(tensor, request)
+        elif tensor.padded:
+            request = _in_original_order(tensor, request)
         plan = plan_for_tensor(tensor, request)
     result = tensor.after(plan)
     original, shape = tensor.original_shape if to_original else None, plan.dst.shape
@@ -72,6 +90,16 @@ def _plan_piece(tensor: Tensor, request: Request) -> Piece:
     return Piece(
         tensor, result.as_its_own_original() if is_blocked(plan.src.format) else result, plan
     )
+
+
+def _in_original_order(tensor: Tensor, request: Request) -> Request:
+    """A dump's plain tensor may have been transposed, as from NCHW to NHWC."""
+    if tensor.original_format and request.dst_format is None and request.dst_shape is None:
+        back = request._replace(dst_format=tensor.original_format, dst_shape=tensor.original_shape)
+        with contextlib.suppress(TilecastError):
+            if request.src_format == tensor.format and plan_for_tensor(tensor, back):
+                return back
+    return request
 
 
 def _with_original_shape(tensor: Tensor, request: Request) -> Request:

@@ -43,6 +43,10 @@ class Tensor:
             dst.logical_shape, src.format, src.dtype, src.shape,
         )  # fmt: skip
 
+    def with_original_of(self, other: "Tensor") -> "Tensor":
+        fields = ("original_format", "original_dtype", "original_shape")
+        return dataclasses.replace(self, **{field: getattr(other, field) for field in fields})
+
     def as_its_own_original(self) -> "Tensor":
         return dataclasses.replace(
             self, original_format=self.format, original_dtype=self.dtype, original_shape=self.shape
