@@ -15,9 +15,6 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: tilecast
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
     spec:
       # The Service below would otherwise set TILECAST_PORT to tcp://ADDRESS:8000.
       enableServiceLinks: false
@@ -45,6 +42,7 @@ spec:
             # Time for the cluster to stop routing to a pod that is ending.
             - name: TILECAST_SHUTDOWN_DELAY
               value: "5"
+            # Prometheus needs it too, to scrape /metrics.
             # kubectl create secret generic tilecast --from-literal=api-key=KEY
             - name: TILECAST_API_KEY
               valueFrom:

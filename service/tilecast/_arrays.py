@@ -105,7 +105,8 @@ class _TorchTensors(Arrays):
                 "Make it one, with .cpu(), .to_dense() or .int_repr().",
             )
         tensor = tensor.detach().resolve_conj().resolve_neg()
-        if not tensor.is_complex():  # DLPack consumers know neither bfloat16 nor float8.
+        # DLPack consumers know neither bfloat16 nor float8.
+        if tensor.dtype not in (torch.complex64, torch.complex128):
             tensor = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
         return self.module.from_dlpack(tensor)
 
@@ -204,8 +205,8 @@ def check_out(out: Any, source: Any, shape: Shape, dtype: DType, arrays: Arrays)
             shape,
             tuple(out.shape),
         )
-    if out.dtype != arrays.result_dtype(dtype):
-        raise _bad_out(f"of the result's dtype, {dtype.name}, not {out.dtype}")
+    if out.dtype != (wanted := arrays.result_dtype(dtype)):
+        raise _bad_out(f"of the result's dtype, {wanted}, not {out.dtype}")
     view = arrays.view(out, "out")
     if not view.flags.c_contiguous:
         raise _bad_out("C-contiguous")

@@ -65,7 +65,7 @@ class Client:
         retries: int = 3,
     ) -> None:
         try:
-            parts = urllib.parse.urlsplit(url)
+            parts = urllib.parse.urlsplit(str(url))
             self._connection_type = _CONNECTIONS[parts.scheme]
             self._connection_type(parts.netloc)
             valid = bool(parts.hostname) and parts.port != 0 and "@" not in parts.netloc

@@ -4,6 +4,7 @@ import functools
 import importlib
 import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -18,6 +19,7 @@ LLVM_MIN_BYTES = 1 << 17
 # The same for host data's trip to a GPU and back. Reasoned in docs/gpu.md, not yet measured.
 GPU_MIN_BYTES = 1 << 26
 _GPU_MIN_BYTES_VARIABLE = "TILECAST_GPU_MIN_BYTES"
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) *(?:([kmgt])(i)?)?b?")
 _MODULES = {"cuda": "cuda.backend", "llvm": "llvm.backend", "numpy": "numpy_backend"}
 _GPU_FAULTS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "out_of_memory": ("too_large", "The GPU ran out of memory", {"limit": None}),
@@ -64,10 +66,12 @@ def gpu_min_bytes() -> int:
     global _gpu_min_bytes
     if _gpu_min_bytes is None:
         text = os.environ.get(_GPU_MIN_BYTES_VARIABLE, "").strip() or str(GPU_MIN_BYTES)
-        if not text.isdecimal():
-            detail = f"{_GPU_MIN_BYTES_VARIABLE} is {quote(text)}, which is not a number of bytes."
+        if not (size := _SIZE.fullmatch(text.lower())):
+            detail = f"{_GPU_MIN_BYTES_VARIABLE} is {quote(text)}, which is not a size like 64MiB."
             raise invalid_parameter(_GPU_MIN_BYTES_VARIABLE, detail)
-        _gpu_min_bytes = int(text)
+        number, prefix, binary = size.groups()
+        unit = (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
+        _gpu_min_bytes = int(float(number) * unit)
     return _gpu_min_bytes
 
 

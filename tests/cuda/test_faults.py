@@ -96,7 +96,8 @@ def test_our_own_mistakes_are_not_hidden(fake_gpu):
 
 
 @pytest.mark.parametrize(
-    ("setting", "chosen"), [("2400", "cuda"), ("2401", "numpy"), ("", "numpy")]
+    ("setting", "chosen"),
+    [("2400", "cuda"), ("2401", "numpy"), ("", "numpy"), ("2.4kB", "cuda"), ("2.4 KiB", "numpy")],
 )
 def test_the_threshold_counts_bytes_read_and_written(fake_gpu, monkeypatch, setting, chosen):
     monkeypatch.setenv("TILECAST_GPU_MIN_BYTES", setting)

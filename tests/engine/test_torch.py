@@ -81,3 +81,8 @@ def test_out(torch):
 def test_tensors_with_no_dense_data_are_refused(torch):
     for tensor in (torch.eye(2).to_sparse(), torch.empty(2, device="meta")):
         refusal("invalid_request", tilecast.transform, tensor)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_complex32_is_refused_by_name(torch):
+    refusal("not_implemented", tilecast.transform, torch.zeros(2, dtype=torch.complex32))

@@ -130,6 +130,15 @@ def test_a_stalled_upload_is_a_timeout(start, sent):
         assert server.service.budget.reserved == 0
 
 
+def test_a_reader_too_slow_to_empty_the_kernels_buffer_is_kept():
+    with serving(body_timeout=2) as server, stalled_reader(server, bytes(LARGE)) as upload:
+        reply, count = upload.reply(), 0
+        for _ in range(40):
+            count += len(reply.read(1 << 15))
+            time.sleep(0.1)
+        assert count + len(reply.read()) == LARGE
+
+
 def test_a_stalled_reader_is_dropped(start):
     with start(body_timeout=2) as server, stalled_reader(server, bytes(LARGE)) as upload:
         server.wait_until_idle()

@@ -326,3 +326,36 @@ def test_an_offer_of_http2_is_declined_and_the_body_still_read(server, size):
         assert upload.reply().read() == data
         upload.send(head(copy_of(2), 2, *offer) + b"ab")  # Head and body in one packet.
         assert upload.reply().read() == b"ab"
+
+
+@pytest.mark.parametrize("shape", ["1", "1,1,1"])
+def test_a_single_raw_nibble(server, shape):
+    reply = server.transform(b"\x0d", src_dtype="int4", dst_dtype="int8", src_shape=shape)
+    assert reply.content == b"\xfd"
+
+
+def test_a_gzip_body_of_several_streams(server):
+    data = np.random.default_rng(0).bytes(600_000)
+    body = b"".join(map(gzip.compress, (data[:5], b"", data[5:300_000], data[300_000:])))
+    query = {"src_dtype": "uint8", "src_shape": len(data)}
+    assert server.transform(body, {"content-encoding": "x-gzip"}, **query).content == data
+
+
+def test_accept_may_take_several_lines(server):
+    reply = server.transform(
+        X.tobytes(), [("accept", "application/x-npy"), ("accept", "*/*")], **X_QUERY
+    )
+    assert reply.headers["content-type"] == "application/x-npy"
+
+
+@pytest.mark.parametrize(
+    ("query", "refusal"),
+    [
+        ("src_format=NCHW&dst_format=NC1HWC0&src_shape=1,2,3", (422, "shape_mismatch")),
+        ("src_shape=100000,100000&dst_dtype=float32", (413, "too_large")),
+    ],
+)
+def test_a_shape_that_suits_no_dtype_is_refused_unread(server, query, refusal):
+    with Upload(server.port, query, 16_000_000, "Expect: 100-continue") as upload:
+        assert upload.socket.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 %d" % refusal[0]
+        assert upload.refusal() == refusal

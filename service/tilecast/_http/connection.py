@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
 import socket
+import sys
+import termios
 from typing import Any, cast
 
 import httptools
@@ -59,7 +62,8 @@ class Connection(HttpToolsProtocol):
         A stalled upload is left to the app, which can answer it, and a connection between
         requests to uvicorn's keep-alive timer.
         """
-        unsent = self.transport.get_write_buffer_size()
+        if unsent := self.transport.get_write_buffer_size():
+            unsent += self._unsent_by_kernel()
         answering = self.cycle is not None and not self.cycle.response_complete
         resting = self.timeout_keep_alive_task is not None and not self._lingering
         stalled = unsent == self._unsent and (unsent > 0 or not (answering or resting))
@@ -69,6 +73,14 @@ class Connection(HttpToolsProtocol):
             self.drop()
         else:
             self._watchdog = self.loop.call_later(self._check_every, self._check_progress)
+
+    def _unsent_by_kernel(self) -> int:
+        """Megabytes may drain from there before it takes any more of ours. Only Linux tells."""
+        with contextlib.suppress(OSError, ValueError):
+            descriptor = self.transport.get_extra_info("socket").fileno()
+            count = fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4))
+            return int.from_bytes(count, sys.byteorder)
+        return 0
 
     def finish(self) -> None:
         """Closing on a peer that is still sending would reset it before it reads our answer."""

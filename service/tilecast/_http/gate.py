@@ -100,7 +100,7 @@ class Gate:
                 "The API key is missing or wrong.",
                 component="http",
                 operation="check the API key",
-                hint="Send the header `Authorization: Bearer KEY`.",
+                hint="Send the header `Authorization: Bearer KEY`, or give the client api_key.",
             )
 
     def _record(self, exchange: Exchange, sender: _Sender) -> None:

@@ -40,15 +40,14 @@ class Job:
         service.budget.check_fits(self.src_room + self.dst_room + self.scratch)
 
     async def receive(
-        self, exchange: Exchange, nbytes: int, check_size: Callable[[int], None]
+        self, exchange: Exchange, nbytes: int, check_size: Callable[[int], None], room: int = 0
     ) -> Buffer:
         """Admit the job and read the rest of the body, whose length `check_size` must accept."""
         body, service = exchange.body, exchange.service
         self.check_limits(service)
         if body.remaining is not None:
             check_size(body.remaining)
-        packed = nbytes < self.src_room  # Then the values are unpacked in place, in whole pairs.
-        room = max(self.src_room, 2 * nbytes if packed else 0)
+        room = max(room, self.src_room)
         buffer, count = await body.read(nbytes, room=room, extra=self.dst_room + self.scratch)
         if surplus := await body.count_rest(0):
             exchange.reservation.keep_only(None)

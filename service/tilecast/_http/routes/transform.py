@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tilecast._errors import TilecastError
 from tilecast._files import foreign, npy, raw
 from tilecast._http.buffers import Buffer
-from tilecast._http.exchange import Exchange, exchange_of
+from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
 from tilecast._http.replies import NPY, RAW, BufferReply
@@ -20,6 +20,7 @@ from tilecast._http.schema import BINARY, problems
 from tilecast._plan import plan_for, plan_for_array, require_known
 from tilecast._planner.request import Request, check_request, make_request
 from tilecast._shapes import UNKNOWN
+from tilecast_kernels.dtypes import DTYPES
 
 router = fastapi.APIRouter(tags=["Convert"])
 _PARAMETERS = {
@@ -90,7 +91,7 @@ async def transform(http: fastapi.Request) -> fastapi.Response:
         job, source = await _receive_npy(exchange, query.request, backend)
     else:
         job, source = await _receive_raw(exchange, query.request, backend, opening)
-    kind = _reply_kind(exchange.header(b"accept"), NPY if is_npy else RAW)
+    kind = _reply_kind(",".join(http.headers.getlist("accept")), NPY if is_npy else RAW)
     data = await job.run(exchange, source, pack_nibbles=kind == RAW)
     prefix = npy.header_for(job.plan.dst.shape, job.dst_dtype) if kind == NPY else b""
     return BufferReply(exchange, data, kind, job.headers(exchange), prefix)
@@ -99,11 +100,11 @@ async def transform(http: fastapi.Request) -> fastapi.Response:
 def _refuse_unread(exchange: Exchange, query: _Query, backend: str) -> None:
     """Raise what no body could put right, so that a client which asks first need send none."""
     request, service = query.request, exchange.service
-    if request.src_dtype is not None:
-        # Without src_shape, a .npy header may yet supply what the planner misses.
-        settled = request.src_shape is not None and UNKNOWN not in request.src_shape
+    if request.src_shape is not None and UNKNOWN not in request.src_shape:
+        _check_some_dtype_fits(request, backend, service)
+    elif request.src_dtype is not None:
         job = None
-        with contextlib.nullcontext() if settled else contextlib.suppress(TilecastError):
+        with contextlib.suppress(TilecastError):  # A .npy header may yet supply what is missing.
             job = job_for(plan_for(request), backend)
         if job and job.plan.src.nbytes is not None:
             job.check_limits(service)
@@ -111,6 +112,21 @@ def _refuse_unread(exchange: Exchange, query: _Query, backend: str) -> None:
         if announced > service.settings.max_tensor_bytes + npy.MAX_HEADER_SIZE:
             service.check_limit(announced, "The body")
         service.budget.check_fits(announced - npy.MAX_HEADER_SIZE)
+
+
+def _check_some_dtype_fits(request: Request, backend: str, service: Service) -> None:
+    """With no src_dtype, a .npy header may bring any."""
+    refusals = []
+    for dtype in (
+        [request.src_dtype] if request.src_dtype else [request.dst_dtype or "bool", *DTYPES]
+    ):
+        try:
+            job = job_for(plan_for(request._replace(src_dtype=dtype)), backend)
+            return job.check_limits(service)
+        except TilecastError as error:
+            refusals.append(error)
+    refusals[0].operation = request.operation
+    raise refusals[0]
 
 
 async def _receive_raw(
@@ -121,7 +137,8 @@ async def _receive_raw(
         job = job_for(require_known(plan_for(request)), backend)
         src = job.plan.src
         nbytes = src.nbytes or 0
-        buffer = await job.receive(exchange, nbytes, functools.partial(raw.check_size, src))
+        room = 2 * nbytes if job.src_dtype.bits == 4 else 0  # To unpack in place, in whole pairs.
+        buffer = await job.receive(exchange, nbytes, functools.partial(raw.check_size, src), room)
     except TilecastError as error:
         if error.status == 422 and (other := _other_file(opening)):
             error.hint = f"The body was read as raw bytes. {other}"
