@@ -1,6 +1,5 @@
 """A wheel, and an install from git, each serve from outside the checkout."""
 
-import json
 import shutil
 import subprocess
 import sys
@@ -9,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
+from benchmarks.http_support import running
 
 pytestmark = pytest.mark.extended
 ROOT = Path(__file__).parents[2]
@@ -42,16 +43,13 @@ def check_service(command, folder):
     x = np.random.default_rng(0).standard_normal((2, 16, 64, 64), np.float32)
     query = "src_format=NCHW&dst_format=NHWC&src_dtype=float32&src_shape=2,16,64,64&backend=llvm"
     fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as server:
-        try:
-            url = next(line["url"] for line in map(json.loads, server.stderr) if "url" in line)
-            with fetch(f"{url}/v1/transform?{query}", x.tobytes(), 60) as reply:
-                assert reply.read() == x.transpose(0, 2, 3, 1).tobytes()
-            for page in ("/", "/docs"):
-                with fetch(url + page, timeout=60) as reply:
-                    assert b"<title>" in reply.read()
-        finally:
-            server.terminate()
+    with running(command, cwd=folder) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        with fetch(f"{url}/v1/transform?{query}", x.tobytes(), 60) as reply:
+            assert reply.read() == x.transpose(0, 2, 3, 1).tobytes()
+        for page in ("/", "/docs"):
+            with fetch(url + page, timeout=60) as reply:
+                assert b"<title>" in reply.read()
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

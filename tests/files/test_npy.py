@@ -31,9 +31,14 @@ def with_fields(descr="'<f4'", fortran_order="False", shape="(1,)", data=bytes(4
     )
 
 
+def read(data):
+    header = npy.read_header(data)
+    return npy.view(header, memoryview(data)[header.size :])
+
+
 def refusal(data):
     with pytest.raises(tilecast.TilecastError) as caught:
-        npy.read(data)
+        read(data)
     assert caught.value.component == "npy"
     return caught.value
 
@@ -42,14 +47,14 @@ def refusal(data):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("descr", ["<f4", ">f4", ">i2", ">c8", ">c16", "u1", "?"])
 def test_every_way_of_saving_reads_as_the_clean_array(version, order, descr):
-    array = npy.read(saved(X.astype(descr, order=order), version))
+    array = read(saved(X.astype(descr, order=order), version))
     assert array.dtype == np.dtype(descr).newbyteorder("=")
     np.testing.assert_array_equal(array, X.astype(descr))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2)])
 def test_scalars_and_empty_arrays(shape):
-    np.testing.assert_array_equal(npy.read(saved(np.ones(shape))), np.ones(shape), strict=True)
+    np.testing.assert_array_equal(read(saved(np.ones(shape))), np.ones(shape), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +68,7 @@ def test_scalars_and_empty_arrays(shape):
     ],
 )
 def test_a_lost_dtype_is_asked_for_and_then_read(descr, data, dtype):
-    array = npy.read(with_fields(repr(descr), shape="(2,)", data=bytes.fromhex(data)))
+    array = read(with_fields(repr(descr), shape="(2,)", data=bytes.fromhex(data)))
     assert tilecast.transform(array, src_dtype=dtype, dst_dtype="float32").tolist() == [1, 2]
     with pytest.raises(tilecast.TilecastError, match="src_dtype"):
         tilecast.transform(array, dst_dtype="float32")
@@ -72,7 +77,7 @@ def test_a_lost_dtype_is_asked_for_and_then_read(descr, data, dtype):
 def test_swapping_leaves_the_callers_bytes_alone_unless_allowed():
     data = bytearray(saved(X.astype(">f4")))
     before = bytes(data)
-    npy.read(data)
+    read(data)
     assert data == before
     header = npy.read_header(data)
     np.testing.assert_array_equal(
@@ -82,7 +87,7 @@ def test_swapping_leaves_the_callers_bytes_alone_unless_allowed():
 
 
 def test_a_header_from_python_2():
-    assert npy.read(with_fields(shape="(1L, 1L)")).shape == (1, 1)
+    assert read(with_fields(shape="(1L, 1L)")).shape == (1, 1)
 
 
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=list(DTYPES))
@@ -140,7 +145,7 @@ def test_every_byte_is_accounted_for(data, expected, actual):
 
 def reads_as_numpy_does_or_refuses(data):
     try:
-        array = npy.read(data)
+        array = read(data)
     except tilecast.TilecastError as error:
         assert error.code in ("invalid_file", "size_mismatch")
     else:

@@ -60,9 +60,10 @@ def convert(
     disk.check_outputs([target], [source])
     file = open_file(source)
     output = conversion.plan_output(file, tensor, request, conversion.output_kind(target))
-    for piece in output.pieces_by_index:
-        if piece.plan and len(output.pieces) > 1:
-            warn_if_integers_are_cast(piece.source.name, piece.plan, "tensor")
+    planned = [(piece.result, piece.plan) for piece in output.pieces_by_index if piece.plan]
+    if len(planned) > 1:
+        for result, plan in planned:
+            warn_if_integers_are_cast(result.name, plan, "tensor")
     buffer = stream.allocate(output.buffer_nbytes)
 
     def chunks() -> Iterator[Any]:
@@ -77,9 +78,8 @@ def convert(
         for chunk in chunks():
             advance(written.write(chunk.data))
     ends = [
-        (dataclasses.replace(piece.result, format=piece.result.format or "ND"), piece.plan.src)
-        for piece in output.pieces_by_index
-        if piece.plan
+        (dataclasses.replace(result, format=result.format or "ND"), plan.src)
+        for result, plan in planned
     ]
     if as_json:
         tensors = [

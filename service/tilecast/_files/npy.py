@@ -146,12 +146,6 @@ def view(header: Header, data: Bytes, *, may_overwrite: bool = False) -> np.ndar
     return flat.reshape(header.shape, order="F" if header.fortran_order else "C")
 
 
-def read(data: Bytes) -> np.ndarray[Any, Any]:
-    """The array in a whole file, over the same memory unless it is big-endian."""
-    header = read_header(data)
-    return view(header, memoryview(data)[header.size :])
-
-
 def header_for(shape: Shape, dtype: DType) -> bytes:
     """What precedes C-ordered data. ml_dtypes' types are written as void, so that NumPy loads."""
     text = f"{{'descr': '{dtype.carrier.str}', 'fortran_order': False, 'shape': {tuple(shape)}, }}"

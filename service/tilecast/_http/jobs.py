@@ -1,7 +1,6 @@
 """A plan as the server runs it: what it costs, whether it is allowed, and on which thread."""
 
 import functools
-import math
 import time
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from tilecast import _dispatch
 from tilecast._files import raw
+from tilecast._files.stream import array_nbytes
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service
 from tilecast._plan import Plan, execute
@@ -21,9 +21,7 @@ class Job:
     def __init__(self, plan: Plan, backend: str) -> None:
         self.plan, self.backend = plan, backend
         self.src_dtype, self.dst_dtype = DTYPES[plan.src.dtype], DTYPES[plan.dst.dtype]
-        # As arrays, where a 4-bit value takes a byte.
-        self.src_room = math.prod(plan.src.shape) * self.src_dtype.itemsize
-        self.dst_room = math.prod(plan.dst.shape) * self.dst_dtype.itemsize
+        self.src_room, self.dst_room = array_nbytes(plan.src), array_nbytes(plan.dst)
         self._inline = False
 
     @functools.cached_property

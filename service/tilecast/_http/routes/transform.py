@@ -10,7 +10,7 @@ import fastapi
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilecast._errors import TilecastError
-from tilecast._files import foreign, npy, raw
+from tilecast._files import foreign, npy, raw, safetensors
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for
@@ -154,7 +154,7 @@ async def _receive_raw(
 
 
 def _other_file(opening: bytes) -> str | None:
-    if opening[4:10] == b'\0\0\0\0{"':
+    if safetensors.is_safetensors(opening):
         return "It is a safetensors file. Send it to /v1/pack."
     return " ".join(foreign.identify(opening) or ()) or None
 
