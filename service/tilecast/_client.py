@@ -17,8 +17,8 @@ from tilecast._arrays import arrays_like, check_out
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._dtypes import DTypeLike
 from tilecast._errors import TilecastError, from_problem, invalid_parameter, quote
-from tilecast._files import npy
-from tilecast._files.raw import Array
+from tilecast._formats import npy
+from tilecast._buffers import Array
 from tilecast._plan import plan_for_array
 from tilecast._planner.request import check_choice, describing, make_request
 from tilecast._shapes import ShapeLike, show_shape

@@ -20,7 +20,7 @@ from tilecast import TilecastError
 from tilecast._checkpoints.rules import Rule
 from tilecast._checkpoints.task import Task
 from tilecast._errors import to_problem
-from tilecast._files import conversion, stream
+from tilecast._files import convert, stream
 from tilecast._files.opening import open_file
 from tilecast._planner.request import Request
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilecast
-from tilecast._files import npy
+from tilecast._formats import npy
 from tilecast_kernels.dtypes import DTYPES
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import tilecast
-from tilecast._files import raw
+from tilecast._formats import raw
 from tilecast_kernels.dtypes import DTYPES
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.files.samples import CODES, LFS_POINTER, safetensors_bytes, with_header
 from tests.support.errors import refusal
-from tilecast._files import safetensors
+from tilecast._formats import safetensors
 
 package = pytest.importorskip("safetensors")
 

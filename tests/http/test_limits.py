@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.http.servers import PATIENCE, Upload, copy_of, head, problem, serving, wait_until
-from tilecast._files import npy
+from tilecast._formats import npy
 from tilecast._http import jobs
 from tilecast_kernels.dtypes import DTYPES
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tilecast._errors import TilecastError, quote
 from tilecast._files import disk
-from tilecast._files.safetensors import MAX_TEXT_SIZE
+from tilecast._formats.safetensors import MAX_TEXT_SIZE
 
 SHARD_SUFFIX = ".safetensors"
 INDEX_SUFFIX = ".safetensors.index.json"

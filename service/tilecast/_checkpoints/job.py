@@ -10,8 +10,8 @@ from tilecast._checkpoints.shard import Advance, Shard
 from tilecast._checkpoints.task import Task
 from tilecast._errors import TilecastError
 from tilecast._files import disk, stream
-from tilecast._files.conversion import KINDS_BY_SUFFIX
-from tilecast._files.npy import Bytes
+from tilecast._files.convert import KINDS_BY_SUFFIX
+from tilecast._buffers import Bytes
 from tilecast._files.opening import TensorFile, open_safetensors
 
 # Writes the shards, and says of each whether it had to.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._files import disk, stream
-from tilecast._files.raw import Array
+from tilecast._buffers import Array
 from tilecast._version import __version__
 
 Advance = Callable[[int], object]  # Told of each further count of bytes.

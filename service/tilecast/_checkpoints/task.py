@@ -7,16 +7,10 @@ from typing import NamedTuple
 from tilecast._checkpoints.rules import Rule, check_patterns, first_choosing
 from tilecast._errors import TilecastError
 from tilecast._files import disk, stored
-from tilecast._files.npy import Bytes
+from tilecast._buffers import Bytes
 from tilecast._files.stream import Piece
-from tilecast._files.tensor import (
-    Tensor,
-    is_blocked,
-    naming,
-    plan_for_tensor,
-    read_values,
-    with_recorded_layout,
-)
+from tilecast._formats.record import Tensor
+from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, read_values, with_recorded_layout
 from tilecast._plan import Plan, execute, plan_for
 from tilecast._planner.request import Request, describing
 from tilecast_kernels.casts.ranges import find_misfits

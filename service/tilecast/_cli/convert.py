@@ -47,7 +47,8 @@ def convert(
 
     Example: tilecast convert x.npy x.bin --src-format NCHW --dst-format NC1HWC0
     """
-    from tilecast._files import conversion, disk, stream
+    from tilecast._files import disk, stream
+    from tilecast._files.convert import output_kind, plan_output
     from tilecast._files.opening import open_file
 
     request = make_request(
@@ -59,7 +60,7 @@ def convert(
     run = stream.on_backend(backend) if server is None else _on_server(server, api_key, backend)
     disk.check_outputs([target], [source])
     file = open_file(source)
-    output = conversion.plan_output(file, tensor, request, conversion.output_kind(target))
+    output = plan_output(file, tensor, request, output_kind(target))
     planned = [(piece.result, piece.plan) for piece in output.pieces_by_index if piece.plan]
     if len(planned) > 1:
         for result, plan in planned:

@@ -12,7 +12,7 @@ from tilecast._shapes import show_shape
 
 if TYPE_CHECKING:
     from tilecast._files.opening import TensorFile
-    from tilecast._files.tensor import Tensor
+    from tilecast._formats.record import Tensor
 
 _KINDS = {"npy": ".npy", "dump": "Ascend dump", "safetensors": "safetensors"}
 _VALUE_SHOWN = 200

@@ -8,7 +8,7 @@ from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
 
 if TYPE_CHECKING:
-    from tilecast._files.tensor import Tensor
+    from tilecast._formats.record import Tensor
 
 
 def as_document(tensor: "Tensor | Descriptor") -> dict[str, Any]:

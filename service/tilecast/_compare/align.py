@@ -14,16 +14,10 @@ from tilecast._dtypes import parse_dtype, stored_dtype
 from tilecast._errors import TilecastError
 from tilecast._files import disk
 from tilecast._files.opening import TensorFile, undescribed
-from tilecast._files.raw import Array
-from tilecast._files.readings import ambiguity, dump_readings, readings, without_ones
-from tilecast._files.tensor import (
-    Tensor,
-    is_blocked,
-    naming,
-    plan_for_tensor,
-    read_values,
-    with_recorded_layout,
-)
+from tilecast._buffers import Array
+from tilecast._ascend.readings import ambiguity, dump_readings, readings, without_ones
+from tilecast._formats.record import Tensor
+from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, read_values, with_recorded_layout
 from tilecast._layouts.catalogue import PLAIN_AXES
 from tilecast._layouts.parse import parse_format
 from tilecast._plan import Plan, execute, plan_for

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilecast._compare.measures import Tolerance, distances, measure, wide_dtype
 from tilecast._errors import TilecastError
-from tilecast._files.raw import Array
+from tilecast._buffers import Array
 from tilecast._layouts.catalogue import CATALOGUE, COMMON_ORDERS
 from tilecast._layouts.model import GENERIC_AXES
 from tilecast._layouts.parse import parse_format

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast._files.raw import Array
+from tilecast._buffers import Array
 from tilecast_kernels.dtypes import DType
 
 _BATCH = 1 << 15

@@ -10,7 +10,7 @@ from tilecast._compare.align import Side
 from tilecast._compare.layout_search import Finding, search
 from tilecast._compare.measures import Tolerance, default_tolerance, distances, measure, wide_dtype
 from tilecast._errors import TilecastError, with_context
-from tilecast._files.raw import Array
+from tilecast._buffers import Array
 from tilecast._layouts.parse import parse_format
 from tilecast._plan import Plan
 

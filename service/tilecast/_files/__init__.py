@@ -1,1 +1,1 @@
-"""Tensors as bytes: the readers and writers that the service, the client and the command share."""
+"""Tensor files on disk: opening one of any kind, and converting it to another."""

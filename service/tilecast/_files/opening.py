@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._errors import TilecastError, closest, quote
-from tilecast._files import disk, dump, foreign, npy, safetensors, stored
-from tilecast._files.npy import Bytes
-from tilecast._files.tensor import Tensor
+from tilecast._files import disk, stored
+from tilecast._ascend import dump
+from tilecast._formats import foreign, npy, safetensors
+from tilecast._buffers import Bytes
+from tilecast._formats.record import Tensor
 
 _NAMES_SHOWN = 6
 _NAMES_SEARCHED = 5000  # difflib takes about a second over this many.

@@ -9,10 +9,12 @@ import numpy as np
 from tilecast._arrays import CarrierArrays
 from tilecast._dispatch import BACKEND_CHOICES, require
 from tilecast._errors import TilecastError, with_context
-from tilecast._files import disk, raw, stored
-from tilecast._files.npy import Bytes
-from tilecast._files.raw import Array
-from tilecast._files.tensor import Tensor, naming, read_values
+from tilecast._files import disk, stored
+from tilecast._formats import raw
+from tilecast._buffers import Bytes
+from tilecast._buffers import Array
+from tilecast._formats.record import Tensor
+from tilecast._files.tensor import naming, read_values
 from tilecast._plan import Plan, execute
 from tilecast._planner.request import check_choice
 from tilecast._planner.transfer import Descriptor

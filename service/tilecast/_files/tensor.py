@@ -1,56 +1,19 @@
-"""One tensor as a file describes it, and how that joins with what the user says of it."""
+"""How what a file says of a tensor joins with what the user says of it."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, invalid_parameter, with_context
-from tilecast._files import npy, raw
-from tilecast._files.npy import Bytes
+from tilecast._formats import npy, raw
+from tilecast._buffers import Bytes
 from tilecast._layouts.parse import parse_format
 from tilecast._plan import Plan, plan_for, plan_for_array, require_known
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
-from tilecast._shapes import Shape
+from tilecast._formats.record import Tensor
+from tilecast._buffers import Array
 from tilecast_kernels.dtypes import DTYPES
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """What the file does not say is None. A format or dtype may be one that we cannot convert."""
-
-    name: str
-    index: int | None  # Its place in a file of many.
-    start: int
-    nbytes: int
-    dtype: str | None = None
-    shape: Shape | None = None
-    format: str | None = None
-    logical_shape: Shape | None = None
-    original_format: str | None = None
-    original_dtype: str | None = None
-    original_shape: Shape | None = None
-    npy_header: npy.Header | None = None
-    padded: bool = False  # The bytes may run on past the values, as in a dump.
-
-    def after(self, plan: Plan) -> "Tensor":
-        """The result of `plan`, which remembers the source as its original."""
-        src, dst = plan.src, plan.dst
-        return Tensor(
-            self.name, self.index, 0, dst.nbytes or 0, dst.dtype, dst.shape, dst.format,
-            dst.logical_shape, src.format, src.dtype, src.shape,
-        )  # fmt: skip
-
-    def with_original_of(self, other: "Tensor") -> "Tensor":
-        fields = ("original_format", "original_dtype", "original_shape")
-        return dataclasses.replace(self, **{field: getattr(other, field) for field in fields})
-
-    def as_its_own_original(self) -> "Tensor":
-        return dataclasses.replace(
-            self, original_format=self.format, original_dtype=self.dtype, original_shape=self.shape
-        )
 
 
 @contextlib.contextmanager
@@ -113,7 +76,7 @@ def plan_for_tensor(tensor: Tensor, request: Request) -> Plan:
     return plan
 
 
-def read_values(tensor: Tensor, data: Bytes, source: Descriptor) -> raw.Array:
+def read_values(tensor: Tensor, data: Bytes, source: Descriptor) -> Array:
     """The array that a plan with this source takes, over the file's own bytes where it can be."""
     stored = memoryview(data)[tensor.start : tensor.start + tensor.nbytes]
     if tensor.npy_header:

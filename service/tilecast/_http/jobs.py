@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilecast import _dispatch
-from tilecast._files import raw
+from tilecast._formats import raw
 from tilecast._files.stream import array_nbytes
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilecast._dtypes import parse_dtype, stored_dtype
 from tilecast._errors import TilecastError
-from tilecast._files.npy import Header
+from tilecast._formats.npy import Header
 from tilecast._http.explorer.snippets import shape_text
 from tilecast._picture.picture import Cell, Panel, Picture
 from tilecast._picture.svg import Drawing, as_svg, draw

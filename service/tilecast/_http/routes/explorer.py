@@ -12,7 +12,7 @@ from typing import Any
 import fastapi
 from starlette.exceptions import HTTPException
 
-from tilecast._files import npy
+from tilecast._formats import npy
 from tilecast._http.exchange import exchange_of
 from tilecast._http.explorer.snippets import (
     Upload,

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, quote
-from tilecast._files import raw
+from tilecast._formats import raw
 from tilecast._http import inference
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for

@@ -10,7 +10,7 @@ import fastapi
 from pydantic import BaseModel, ConfigDict, Field
 
 from tilecast._errors import TilecastError
-from tilecast._files import foreign, npy, raw, safetensors
+from tilecast._formats import foreign, npy, raw, safetensors
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for

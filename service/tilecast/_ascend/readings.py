@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilecast._errors import TilecastError
-from tilecast._files.tensor import Tensor
+from tilecast._formats.record import Tensor
 from tilecast._layouts.model import Layout
 from tilecast._layouts.parse import parse_format
 from tilecast._plan import plan_for

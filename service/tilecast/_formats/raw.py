@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tilecast._dtypes import packed_nbytes
+from tilecast._buffers import Array
 from tilecast._errors import TilecastError
-from tilecast._files.npy import Bytes
+from tilecast._buffers import Bytes
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
 from tilecast_kernels.dtypes import DTYPES, DType
 
-Array = np.ndarray[Any, Any]
 _NIBBLE_BATCH = 1 << 17  # Bytes at a time, so that temporaries stay in the cache.
 _USUAL_DTYPES = ("int4", "int8", "float16", "float32", "float64", "complex128")
 _USUAL_BLOCKS = (4, 8, 16, 32, 64, 128)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._buffers import Bytes
 from tilecast._errors import TilecastError, quote
-from tilecast._files import foreign
+from tilecast._formats import foreign
 from tilecast._shapes import MAX_SIZE, MAX_STORED_RANK, Shape, show_shape
 from tilecast_kernels.dtypes import DType
 
@@ -20,8 +21,6 @@ _ALIGNMENT = 64
 _DESCR = re.compile(r"([<>|=]?)(b1|[iu][1248]|f(?:[1248]|16)|c(?:8|16|32)|V(?:[1248]|16))")
 _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
 
-# Anything with the buffer protocol whose items are bytes: bytes, mmap, a flat uint8 array.
-Bytes = Any
 
 
 class Header(NamedTuple):

@@ -6,11 +6,13 @@ import math
 from pathlib import Path
 
 from tilecast._errors import TilecastError, invalid_parameter, quote
-from tilecast._files import disk, npy, stored
+from tilecast._files import disk, stored
+from tilecast._formats import npy
 from tilecast._files.opening import TensorFile, pick, undescribed
-from tilecast._files.readings import ambiguity, dump_readings, without_ones
+from tilecast._ascend.readings import ambiguity, dump_readings, without_ones
 from tilecast._files.stream import Output, Piece, as_safetensors
-from tilecast._files.tensor import Tensor, is_blocked, naming, plan_for_tensor, with_recorded_layout
+from tilecast._formats.record import Tensor
+from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, with_recorded_layout
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
 from tilecast._shapes import Shape, shape_mismatch, show_shape

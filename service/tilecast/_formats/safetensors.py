@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
 from tilecast._errors import TilecastError, quote
-from tilecast._files import foreign, npy
-from tilecast._files.npy import Bytes
+from tilecast._formats import foreign, npy
+from tilecast._buffers import Bytes
 from tilecast._shapes import MAX_SIZE, MAX_STORED_RANK, Shape, show_shape
 from tilecast_kernels.dtypes import DTYPES
 

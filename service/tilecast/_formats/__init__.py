@@ -1,0 +1,1 @@
+"""File formats as bytes: headers are read and written here, and nothing is planned."""
