@@ -21,7 +21,7 @@ class FloatFormat:
 @dataclass(frozen=True)
 class DType:
     name: str
-    kind: Literal["bool", "int", "uint", "float", "scale", "complex"]  # scale: a bare exponent
+    kind: Literal["bool", "int", "uint", "float", "exponent", "complex"]
     bits: int
     format: FloatFormat | None = None
 
@@ -97,7 +97,7 @@ DTYPES = {
         DType("float8_e4m3fnuz", "float", 8, FloatFormat(3, 8, 0x7F, None, 0x80)),
         _ieee("float8_e5m2", 8, 2),
         DType("float8_e5m2fnuz", "float", 8, FloatFormat(2, 16, 0x7F, None, 0x80)),
-        DType("float8_e8m0fnu", "scale", 8, FloatFormat(0, 127, 0xFE, None, 0xFF)),
+        DType("float8_e8m0fnu", "exponent", 8, FloatFormat(0, 127, 0xFE, None, 0xFF)),
         _ieee("float16", 16, 10),
         _ieee("bfloat16", 16, 7),
         _ieee("float32", 32, 23),

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.casts.policy import Cast
 
 
@@ -151,7 +152,7 @@ def _spans_below(nest: Nest, bound: int) -> Iterator[dict[int, tuple[int, int]]]
     below = sum((loop.extent - 1) * loop.unit for _, loop in digits)
     for index, loop in sorted(digits, key=lambda digit: -digit[1].unit):
         below -= (loop.extent - 1) * loop.unit
-        whole = min(loop.extent, max(0, -(-(remaining - below) // loop.unit)))
+        whole = min(loop.extent, max(0, ceil_div(remaining - below, loop.unit)))
         if whole:
             yield {**fixed, index: (0, whole)}
         if whole == loop.extent:

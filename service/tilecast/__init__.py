@@ -5,9 +5,21 @@ from typing import TYPE_CHECKING
 from tilecast._api import plan, supports, transform
 from tilecast._errors import TilecastError
 from tilecast._plan import Plan
+from tilecast._planner.transfer import Descriptor
 from tilecast._version import __version__
+from tilecast._warnings import TilecastWarning
 
-__all__ = ["Client", "Plan", "TilecastError", "__version__", "plan", "supports", "transform"]
+__all__ = [
+    "Client",
+    "Descriptor",
+    "Plan",
+    "TilecastError",
+    "TilecastWarning",
+    "__version__",
+    "plan",
+    "supports",
+    "transform",
+]
 
 if TYPE_CHECKING:
     from tilecast._client import Client

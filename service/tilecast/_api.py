@@ -3,10 +3,13 @@
 from typing import Any
 
 from tilecast._dtypes import DTypeLike
+from tilecast._engine.conversion import conversion_for
+from tilecast._engine.run import transform_tensor
 from tilecast._errors import TilecastError
-from tilecast._plan import Plan, plan_for, transform_tensor
+from tilecast._plan import Plan
 from tilecast._planner.request import check_request, make_request
 from tilecast._shapes import ShapeLike
+from tilecast._warnings import warn_caller
 
 
 def transform(
@@ -57,7 +60,7 @@ def plan(
     overflow: str = "default",
 ) -> Plan:
     """Check a transfer and work out both of its ends, with no data. An extent may be -1."""
-    return plan_for(
+    conversion = conversion_for(
         make_request(
             src_format,
             dst_format,
@@ -70,6 +73,8 @@ def plan(
             overflow=overflow,
         )
     )
+    warn_caller(conversion.warnings)
+    return Plan(conversion)
 
 
 def supports(

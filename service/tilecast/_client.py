@@ -14,12 +14,12 @@ from typing import Any, Self
 import numpy as np
 
 from tilecast._arrays import arrays_like, check_out
+from tilecast._buffers import Array
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._dtypes import DTypeLike
+from tilecast._engine.conversion import conversion_for_array
 from tilecast._errors import TilecastError, from_problem, invalid_parameter, quote
 from tilecast._formats import npy
-from tilecast._buffers import Array
-from tilecast._plan import plan_for_array
 from tilecast._planner.request import check_choice, describing, make_request
 from tilecast._shapes import ShapeLike, show_shape
 from tilecast_kernels.dtypes import DTYPES
@@ -129,16 +129,16 @@ class Client:
         arrays = arrays_like(array)
         with describing(request), arrays.current():
             source = arrays.view(array, "array")
-            plan = plan_for_array(request, source.shape, arrays.dtype_of(array, source))
-        with describing(plan._request), arrays.current():
+            conversion = conversion_for_array(request, source.shape, arrays.dtype_of(array, source))
+        with describing(conversion.request), arrays.current():
             check_choice("backend", backend, BACKEND_CHOICES)
-            shape, dtype = plan.dst.shape, DTYPES[plan.dst.dtype]
+            shape, dtype = conversion.dst.shape, DTYPES[conversion.dst.dtype]
             if out is None:
                 out = _allocate(arrays.empty, shape, dtype)
                 target = arrays.view(out, "out")
             else:
                 target = check_out(out, source, shape, dtype, arrays)
-            given = {**request._asdict(), "src_dtype": plan.src.dtype, "backend": backend}
+            given = {**request._asdict(), "src_dtype": conversion.src.dtype, "backend": backend}
             query = {
                 name: show_shape(value) if isinstance(value, tuple) else value
                 for name, value in given.items()
@@ -147,7 +147,7 @@ class Client:
             landing = np.empty(target.shape, target.dtype) if arrays.on_gpu else target
             self._convert(
                 f"{self._path}?{urllib.parse.urlencode(query)}",
-                _as_npy(source.get() if arrays.on_gpu else source, plan.src.dtype),
+                _as_npy(source.get() if arrays.on_gpu else source, conversion.src.dtype),
                 npy.header_for(shape, dtype),
                 landing.reshape(-1).view(np.uint8).data,
             )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
-from tilecast._errors import TilecastError, invalid_parameter, quote
+from tilecast._errors import Code, TilecastError, invalid_parameter, quote
 from tilecast_kernels.cuda import faults
 from tilecast_kernels.nest import Runner, Step
 
@@ -21,7 +21,7 @@ GPU_MIN_BYTES = 1 << 26
 _GPU_MIN_BYTES_VARIABLE = "TILECAST_GPU_MIN_BYTES"
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) *(?:([kmgt])(i)?)?b?")
 _MODULES = {"cuda": "cuda.backend", "llvm": "llvm.backend", "numpy": "numpy_backend"}
-_GPU_FAULTS: dict[str, tuple[str, str, dict[str, Any]]] = {
+_GPU_FAULTS: dict[str, tuple[Code, str, dict[str, Any]]] = {
     "out_of_memory": ("too_large", "The GPU ran out of memory", {"limit": None}),
     "compile_failed": ("backend_unavailable", "A CUDA kernel did not compile", {}),
     "device_error": ("backend_unavailable", "The GPU reported an error", {}),
@@ -85,7 +85,7 @@ def require(name: str) -> None:
         )
 
 
-class Program:
+class Executable:
     """Steps, with each backend's runner made when it is first needed."""
 
     def __init__(self, steps: Sequence[Step]) -> None:

@@ -2,7 +2,31 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+Code = Literal[
+    "unknown_format",
+    "unknown_dtype",
+    "unsupported_transfer",
+    "not_implemented",
+    "unresolved_shape",
+    "shape_mismatch",
+    "size_mismatch",
+    "cast_overflow",
+    "tensor_not_found",
+    "invalid_request",
+    "invalid_file",
+    "unauthorized",
+    "not_found",
+    "method_not_allowed",
+    "timeout",
+    "too_large",
+    "busy",
+    "backend_unavailable",
+    "io_error",
+    "connection_failed",
+    "internal",
+]
 
 
 class Kind(NamedTuple):
@@ -10,7 +34,7 @@ class Kind(NamedTuple):
     title: str
 
 
-KINDS = {
+KINDS: dict[Code, Kind] = {
     "unknown_format": Kind(422, "Unknown format"),
     "unknown_dtype": Kind(422, "Unknown dtype"),
     "unsupported_transfer": Kind(422, "Unsupported transfer"),
@@ -41,7 +65,7 @@ class TilecastError(Exception):
 
     def __init__(
         self,
-        code: str,
+        code: Code,
         detail: str,
         *,
         component: str = "planner",
@@ -72,7 +96,7 @@ class TilecastError(Exception):
         return _kind(self.code).status
 
 
-def _kind(code: str) -> Kind:
+def _kind(code: Code) -> Kind:
     # A newer server may send a code that this client has not heard of.
     return KINDS.get(code, Kind(None, code))
 

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.cuda.shim import Library
-from tilecast import _dispatch, _plan
+from tilecast import _dispatch
+from tilecast._engine import conversion
 from tilecast_kernels.cuda import backend, faults
 from tilecast_kernels.cuda.launch import HEADERS, read
 
@@ -190,5 +191,10 @@ def forget_gpu():
     """Drop whatever was learned about a GPU or bound to one."""
     from tilecast_kernels.cuda import device
 
-    for cached in (backend._probe, device._compile, _plan.plan_for, _plan._strided_program):
+    for cached in (
+        backend._probe,
+        device._compile,
+        conversion.conversion_for,
+        conversion.strided_executable,
+    ):
         cached.cache_clear()

@@ -18,7 +18,7 @@ WIDER = (*OTHER_CASES, *(case.reversed() for case in OTHER_CASES))
 
 
 def steps_of(plan):
-    return plan._program.steps
+    return plan._conversion.executable.steps
 
 
 def reduced(case, size):
@@ -119,7 +119,7 @@ def random_steps(rng, size=60_000):
     for axis in sorted(range(len(shape)), key=lambda axis: -axis + 2 * rng.random()):
         strides[axis] = span * rng.choice((0, 1, 1, 1, 1, 1, 2, 3))
         span = max(span, strides[axis] * shape[axis] + rng.choice((0, 0, 1, 5)))
-    return lower(plan._transfer, tuple(strides))
+    return lower(plan._conversion.transfer, tuple(strides))
 
 
 def random_jobs(seed, count):

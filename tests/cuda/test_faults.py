@@ -10,7 +10,7 @@ import pytest
 import tilecast
 from tests.support.transfers import assert_same_bits
 from tilecast import _dispatch
-from tilecast._plan import execute
+from tilecast._engine.run import execute
 from tilecast_kernels.cuda import backend
 
 SOURCE = np.arange(600, dtype=np.uint16).reshape(20, 30)
@@ -18,7 +18,7 @@ SOURCE = np.arange(600, dtype=np.uint16).reshape(20, 30)
 
 def convert(array=SOURCE, backend="auto"):
     plan = tilecast.plan("ab", "ba", src_dtype="uint16", src_shape=SOURCE.shape)
-    result, outcome = execute(plan, array, None, backend)
+    result, outcome = execute(plan._conversion, array, None, backend)
     assert_same_bits(result, SOURCE.T)
     return outcome
 

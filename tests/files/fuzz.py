@@ -111,7 +111,7 @@ def check(path):
         assert ours == {n: entry["data"] for n, entry in safetensors.deserialize(file.data[:])}
         pieces = [Task([Rule()], unpacks=True).plan(tensor) for tensor in file.tensors]
         check_output(stream.as_safetensors(pieces, file.metadata), file.data)
-    check_output(conversion.plan_output(file, None, Request(), "safetensors"), file.data)
+    check_output(convert.plan_output(file, None, Request(), "safetensors"), file.data)
 
 
 def fuzz(make, path, rounds, seed=0):

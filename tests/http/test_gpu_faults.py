@@ -4,8 +4,8 @@ import pytest
 
 from tests.http.servers import problem, serving
 from tilecast import _dispatch
+from tilecast._engine.conversion import conversion_for
 from tilecast._http import jobs
-from tilecast._plan import plan_for
 from tilecast_kernels.cuda import backend as cuda
 from tilecast_kernels.cuda import faults, host
 
@@ -18,7 +18,7 @@ ILLEGAL_ADDRESS = 700
 def failing_with(monkeypatch):
     def forget_runners():
         jobs.job_for.cache_clear()
-        plan_for.cache_clear()
+        conversion_for.cache_clear()
 
     def inject(error):
         def run(src, dst):

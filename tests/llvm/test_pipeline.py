@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tilecast
 from tests.support.transfers import Transfer, assert_same_bits, transfers
-from tilecast._plan import plan_for
+from tilecast._engine.conversion import conversion_for
 from tilecast_kernels.llvm import runner
 
 THREADED = Transfer("NCHW", "NC1HWC0", (4, 100, 57, 57), "float32", "float16")
@@ -25,11 +25,11 @@ def test_streaming_to_any_alignment_writes_the_result_and_no_more(transfer, skip
     memory = np.full(expected.nbytes + 256, 0xA5, np.uint8)
     start = -memory.ctypes.data % 64 + 64 + skip
     out = np.ndarray(expected.shape, expected.dtype, memory, start)
-    plan_for.cache_clear()
+    conversion_for.cache_clear()
     small = {"STREAMING_MIN_BYTES": 0, "BYTES_PER_THREAD": 1, "CLAIM_BYTES": claim_bytes}
     with mock.patch.multiple(runner, **small):
         tilecast.transform(source, **transfer.arguments, out=out, backend="llvm")
-    plan_for.cache_clear()
+    conversion_for.cache_clear()
     assert_same_bits(out, expected, transfer)
     assert (np.delete(memory, np.s_[start : start + out.nbytes]) == 0xA5).all()
 

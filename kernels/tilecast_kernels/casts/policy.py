@@ -38,6 +38,6 @@ def settle(src: DType, dst: DType, rounding: str | None, overflow: str) -> Cast:
         overflow == "saturate"
         or dst.format.nan is None
         or (overflow == "default" and dst.bits == 8)
-        or (overflow == "error" and dst.kind == "scale")  # Its underflow would give NaN.
+        or (overflow == "error" and dst.kind == "exponent")  # Its underflow would give NaN.
     )
     return Cast(src, dst, saturate=saturate)

@@ -22,7 +22,7 @@ class _Limits(NamedTuple):
 
 def _float_value(dtype: DType, code: int) -> Fraction:
     form = dtype.floating
-    if dtype.kind == "scale":
+    if dtype.kind == "exponent":
         return Fraction(2) ** (code - form.bias)
     exponent, mantissa = divmod(code, 1 << form.mantissa_bits)
     if exponent:
@@ -36,7 +36,7 @@ def _fits(value: Fraction, cast: Cast) -> bool:
         low, high = dst.integer_range
         return low <= (round(value) if cast.nearest else int(value)) <= high
     largest = _float_value(dst, dst.format.largest)
-    if dst.kind == "scale":
+    if dst.kind == "exponent":
         return 0 <= value <= largest
     halfway = (largest + _float_value(dst, dst.format.largest + 1)) / 2
     return abs(value) < halfway or (abs(value) == halfway and dst.format.largest % 2 == 0)
@@ -67,7 +67,7 @@ def _misfits(bits: Any, cast: Cast) -> Any:
     if src.kind == "int":
         return (bits > limits.positive) & (bits <= (1 << src.bits) - 1 - limits.negative)
     form, target = src.floating, cast.dst.format
-    if src.kind == "scale":
+    if src.kind == "exponent":
         magnitude, misfits = bits, bits > limits.positive
     else:
         magnitude = bits & src.sign_bit - 1

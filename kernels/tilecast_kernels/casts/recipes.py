@@ -16,7 +16,7 @@ _F32_BIAS = 127
 _F32_EXACT = 1 << 24
 _F32_INFINITY = 0x7F800000
 _F32_NAN = 0x7FC00000
-_F32_LEAST_SCALE = 0x00400000  # 2**-127, which is subnormal in float32
+_F32_LEAST_POWER = 0x00400000  # 2**-127, which is subnormal in float32
 
 
 @functools.cache
@@ -51,9 +51,9 @@ def _decode(bits: Expr, dtype: DType) -> Expr:
         return bits.bitcast(dtype.name).convert("f8" if dtype.bits == 64 else "f4")
     if dtype.name == "bfloat16":
         return (bits.convert("u4") << 16).bitcast("f4")
-    if dtype.kind == "scale":
+    if dtype.kind == "exponent":
         code = bits.convert("i4")
-        power = (code << _F32_MANTISSA).at_least(_F32_LEAST_SCALE)
+        power = (code << _F32_MANTISSA).at_least(_F32_LEAST_POWER)
         return power.unless(code.equals(0xFF), _F32_NAN).bitcast("f4")
     return _decode_minifloat(bits.convert("u2"), dtype)
 
@@ -97,8 +97,8 @@ def _encode(value: Expr, cast: Cast) -> Expr:
         return _encode_machine_float(single, cast)
     if dst.name == "bfloat16":
         return _encode_bfloat16(single, cast)
-    if dst.kind == "scale":
-        return _encode_scale(single, cast)
+    if dst.kind == "exponent":
+        return _encode_exponent(single, cast)
     return _encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), _BFLOAT16, cast)
 
 
@@ -176,14 +176,14 @@ def _encode_bfloat16(value: Expr, cast: Cast) -> Expr:
     return _drop_bits_to_even(bits.unless(value.differs(value), _F32_NAN), 16)
 
 
-def _encode_scale(value: Expr, cast: Cast) -> Expr:
+def _encode_exponent(value: Expr, cast: Cast) -> Expr:
     """Round the magnitude up to a power of two. Unsaturated, either end of the range is NaN."""
     magnitude = _magnitude(value)
     code = magnitude.at_most(_F32_INFINITY) + ((1 << _F32_MANTISSA) - 1) >> _F32_MANTISSA
-    code = code.unless(magnitude < _F32_LEAST_SCALE + 1, 0)
+    code = code.unless(magnitude < _F32_LEAST_POWER + 1, 0)
     if cast.saturate:
         return code.at_most(0xFE).unless(magnitude > _F32_INFINITY, 0xFF)
-    return code.unless(magnitude < _F32_LEAST_SCALE, 0xFF)
+    return code.unless(magnitude < _F32_LEAST_POWER, 0xFF)
 
 
 def _to_bfloat16_sticky(value: Expr) -> Expr:

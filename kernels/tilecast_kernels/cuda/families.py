@@ -2,6 +2,7 @@
 
 import math
 
+from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.cuda import tiles
 from tilecast_kernels.cuda.launch import (
     CHUNK,
@@ -10,10 +11,8 @@ from tilecast_kernels.cuda.launch import (
     Axis,
     Kernel,
     Launch,
-    ceil_div,
     define,
     grid_words,
-    round_up,
 )
 from tilecast_kernels.cuda.tile_shape import MAX_UNIT
 from tilecast_kernels.nest import Step

@@ -71,13 +71,5 @@ def grid_words(
     return [*words, *(bound.valid for bound in bounds), *(bound.written for bound in bounds)]
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size
-
-
 def all_multiples(values: Iterable[int], size: int) -> bool:
     return all(value % size == 0 for value in values)

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilecast_kernels.cuda.launch import SECTOR, ceil_div
+from tilecast_kernels.arithmetic import ceil_div
+from tilecast_kernels.cuda.launch import SECTOR
 from tilecast_kernels.nest import Bound, Nest, Step, data_boxes, simplify
 
 

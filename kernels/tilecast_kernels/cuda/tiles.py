@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.cuda.banks import WARP, Layout, choose_layout, skewed
 from tilecast_kernels.cuda.launch import (
     CHUNK,
@@ -15,10 +16,8 @@ from tilecast_kernels.cuda.launch import (
     Kernel,
     Launch,
     all_multiples,
-    ceil_div,
     define,
     grid_words,
-    round_up,
 )
 from tilecast_kernels.cuda.tile_shape import FAR, Cut, Rows, Tiling, choose_tiling
 from tilecast_kernels.nest import Step

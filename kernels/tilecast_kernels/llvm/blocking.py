@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.llvm.tiling import Table
 from tilecast_kernels.nest import Bound, Loop, Nest, Step
 
@@ -100,13 +101,13 @@ def stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], in
             # Many rows a large power of two apart would fight over a few sets of the cache.
             aliases = stride >= size and stride * itemsize % (4 * _ALIASING_BYTES) == 0
             if not in_run or stride > size or aliases:
-                stride = -(-size // line) * line + line if in_run else size
+                stride = round_up(size, line) + line if in_run else size
                 stride += line * (stride * itemsize % _ALIASING_BYTES == 0)
                 in_run = False
             size += (take - 1) * stride
             size = size if in_run else take * stride
         strides.append(stride)
-    return tuple(reversed(strides)), -(-size // line) * line
+    return tuple(reversed(strides)), round_up(size, line)
 
 
 def cut(nest: Nest, takes: Sequence[int]) -> Parts:

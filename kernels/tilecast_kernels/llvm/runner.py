@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.llvm.blocking import LINE_BYTES
 from tilecast_kernels.llvm.jit import Compiled, compile_kernel
 from tilecast_kernels.llvm.schedule import address, make_schedule
@@ -45,7 +46,7 @@ def _stages(nbytes: int) -> int:
     """The address of this thread's staging memory."""
     if getattr(_per_thread, "nbytes", 0) < nbytes:
         _per_thread.memory = np.empty(nbytes + LINE_BYTES, np.uint8)
-        _per_thread.address = -(-_per_thread.memory.ctypes.data // LINE_BYTES) * LINE_BYTES
+        _per_thread.address = round_up(_per_thread.memory.ctypes.data, LINE_BYTES)
         _per_thread.nbytes = nbytes
     stages: int = _per_thread.address
     return stages

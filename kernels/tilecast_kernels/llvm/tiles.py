@@ -168,7 +168,7 @@ class _TransposeWriter:
 
     def _cast_keeping_zeros(self, index: int, vector: Vector) -> Vector:
         tile, cast = self._tile, self._writer.cast(vector)
-        if tile.rows == tile.written_rows or "scale" not in (
+        if tile.rows == tile.written_rows or "exponent" not in (
             tile.cast.src.kind,
             tile.cast.dst.kind,
         ):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.casts.recipes import recipe
 from tilecast_kernels.llvm.tiles import LANE_BYTES, Copy, Gather, Repitch, Tile, Transpose
@@ -214,7 +215,7 @@ def _strips(spans: list[Span], choice: _Choice, cast: Cast) -> Table:
     take = choice.takes.get(along, 1)
     tile_bytes = _count(choice.takes) * (cast.src.itemsize + cast.dst.itemsize) // 2
     pieces = max(1, round(steps(along) * tile_bytes / _STRIP_BYTES))
-    per_strip = -(-steps(along) // pieces)
+    per_strip = ceil_div(steps(along), pieces)
     firsts = np.array(starts(along, per_strip))
     counts = np.minimum(per_strip, (along.extent - firsts) // take)
     across = [(span, np.array(starts(span, 1))) for span in reversed(order) if span is not along]

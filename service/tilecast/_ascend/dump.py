@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from tilecast._errors import TilecastError
 from tilecast._ascend.schema import DTYPE_NAMES, FORMAT_NAMES, parse_header
 from tilecast._buffers import Bytes
-from tilecast._formats.safetensors import is_shape
+from tilecast._errors import TilecastError
 from tilecast._formats.record import Tensor
+from tilecast._formats.safetensors import is_shape
 from tilecast._layouts.catalogue import COMMON_ORDERS
 from tilecast._shapes import Shape
 

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilecast._engine.conversion import conversion_for
 from tilecast._errors import TilecastError
 from tilecast._formats.record import Tensor
 from tilecast._layouts.model import Layout
 from tilecast._layouts.parse import parse_format
-from tilecast._plan import plan_for
 from tilecast._planner.request import Request
 from tilecast._shapes import Shape, show_shape
 
@@ -37,8 +37,8 @@ def readings(source: Request, plain: Shape, order: str | None = None) -> list[Re
         found: dict[object, Reading] = {}
         for format, shape in candidates:
             with contextlib.suppress(TilecastError):
-                plan = plan_for(source._replace(dst_format=format, dst_shape=shape))
-                logical = plan.src.logical_shape
+                conversion = conversion_for(source._replace(dst_format=format, dst_shape=shape))
+                logical = conversion.src.logical_shape
                 # Orders that differ only in where their extents of 1 lie give the same result.
                 moved = tuple(axis for axis, n in zip(format, shape, strict=False) if n != 1)
                 found.setdefault((logical, moved), Reading(format, shape, logical))

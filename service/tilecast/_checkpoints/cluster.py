@@ -11,7 +11,7 @@ from typing import Any
 from tilecast._checkpoints import shard
 from tilecast._checkpoints.job import Writer
 from tilecast._checkpoints.shard import Advance, Shard
-from tilecast._errors import TilecastError, from_problem, to_problem
+from tilecast._errors import Code, TilecastError, from_problem, to_problem
 from tilecast._version import __version__
 
 _RETRIES = 3  # For each shard, of a worker that dies. A refusal is never retried.
@@ -95,5 +95,5 @@ def _write(version: str, pickled: bytes) -> bool | dict[str, Any]:
         return to_problem(error)
 
 
-def _refusal(code: str, detail: str, hint: str, **fields: Any) -> TilecastError:
+def _refusal(code: Code, detail: str, hint: str, **fields: Any) -> TilecastError:
     return TilecastError(code, detail, component="ray", operation="run on Ray", hint=hint, **fields)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tilecast._buffers import Bytes
 from tilecast._checkpoints import folders, shard
 from tilecast._checkpoints.shard import Advance, Shard
 from tilecast._checkpoints.task import Task
 from tilecast._errors import TilecastError
 from tilecast._files import disk, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX
-from tilecast._buffers import Bytes
 from tilecast._files.opening import TensorFile, open_safetensors
 
 # Writes the shards, and says of each whether it had to.

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tilecast._files import disk, stream
 from tilecast._buffers import Array
+from tilecast._files import disk, stream
 from tilecast._version import __version__
 
 Advance = Callable[[int], object]  # Told of each further count of bytes.
@@ -95,6 +95,6 @@ def _receipt(shard: Shard) -> bytes:
         _BOOT.read_bytes(),  # A power cut may have kept the attribute and lost the data.
         (shard.edition, source.st_dev, source.st_ino, source.st_ctime_ns),
         (target.st_ino, target.st_size, target.st_mtime_ns),
-        [piece.plan and piece.plan._request for piece in shard.output.pieces],
+        [piece.conversion and piece.conversion.request for piece in shard.output.pieces],
     )
     return hashlib.sha256(shard.output.header + repr(facts).encode()).digest()

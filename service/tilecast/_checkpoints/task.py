@@ -4,14 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilecast._buffers import Bytes
 from tilecast._checkpoints.rules import Rule, check_patterns, first_choosing
+from tilecast._engine.conversion import Conversion, conversion_for
+from tilecast._engine.run import execute
 from tilecast._errors import TilecastError
 from tilecast._files import disk, stored
-from tilecast._buffers import Bytes
 from tilecast._files.stream import Piece
+from tilecast._files.tensor import (
+    is_blocked,
+    naming,
+    plan_for_tensor,
+    read_values,
+    with_recorded_layout,
+)
 from tilecast._formats.record import Tensor
-from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, read_values, with_recorded_layout
-from tilecast._plan import Plan, execute, plan_for
 from tilecast._planner.request import Request, describing
 from tilecast_kernels.casts.ranges import find_misfits
 
@@ -50,15 +57,17 @@ class Task(NamedTuple):
 
     def screen(self, piece: Piece, data: Bytes) -> Piece:
         """Where the values decide, as with overflow=error, they do before anything is written."""
-        tensor, plan = piece.source, piece.plan
-        if plan and self.unpacks:
-            return _kept_finite(piece, plan, data)
-        if plan is None or not plan._transfer.checks_range:
+        tensor, conversion = piece.source, piece.conversion
+        if conversion and self.unpacks:
+            return _kept_finite(piece, conversion, data)
+        if conversion is None or not conversion.transfer.checks_range:
             return piece
         try:
             with naming(tensor):
-                if _has_misfits(tensor, plan, data):  # Then this raises, unless they are padding.
-                    execute(plan, read_values(tensor, data, plan.src), backend="numpy")
+                if _has_misfits(
+                    tensor, conversion, data
+                ):  # Then this raises, unless they are padding.
+                    execute(conversion, read_values(tensor, data, conversion.src), backend="numpy")
         except TilecastError as error:
             return self._refused(tensor, error)
         return piece
@@ -72,17 +81,22 @@ class Task(NamedTuple):
         return Piece(tensor, tensor, skipped=error.with_traceback(None))
 
 
-def _has_misfits(tensor: Tensor, plan: Plan, data: Bytes) -> bool:
+def _has_misfits(tensor: Tensor, conversion: Conversion, data: Bytes) -> bool:
     with disk.paged_in(data, tensor.start, tensor.nbytes):
-        values, cast = read_values(tensor, data, plan.src), plan._transfer.cast
+        values, cast = read_values(tensor, data, conversion.src), conversion.transfer.cast
         return find_misfits(values.reshape(-1).view(cast.src.raw), cast)[0] > 0
 
 
-def _kept_finite(piece: Piece, plan: Plan, data: Bytes) -> Piece:
+def _kept_finite(piece: Piece, conversion: Conversion, data: Bytes) -> Piece:
     """Packing may have rounded float16's 65504, a usual mask value, up to 65536."""
-    rounded_up = plan.dst.dtype == "float16" and plan.src.dtype in ("bfloat16", "float8_e8m0fnu")
-    if rounded_up and _has_misfits(piece.source, plan, data):
-        return piece._replace(plan=plan_for(plan._request._replace(overflow="saturate")))
+    rounded_up = conversion.dst.dtype == "float16" and conversion.src.dtype in (
+        "bfloat16",
+        "float8_e8m0fnu",
+    )
+    if rounded_up and _has_misfits(piece.source, conversion, data):
+        return piece._replace(
+            conversion=conversion_for(conversion.request._replace(overflow="saturate"))
+        )
     return piece
 
 
@@ -98,15 +112,15 @@ def _packed(tensor: Tensor, request: Request) -> Piece:
         )
     try:
         with describing(request):
-            plan = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
+            conversion = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
     except TilecastError as error:
         if error.code == "shape_mismatch" and request.src_shape is request.dst_shape is None:
             error.hint = None  # It asks for another shape, but this one is the file's.
         raise
-    result = tensor.after(plan)
+    result = tensor.after(conversion)
     if tensor.original_dtype:  # An earlier pack has cast it, and unpack goes back to before that.
         result = dataclasses.replace(result, original_dtype=tensor.original_dtype)
-    return Piece(tensor, result, plan)
+    return Piece(tensor, result, conversion)
 
 
 def _unpacked(tensor: Tensor) -> Piece:
@@ -119,8 +133,8 @@ def _unpacked(tensor: Tensor) -> Piece:
         # This float8 has infinities, which the default would clamp on their way back.
         overflow="ieee" if tensor.original_dtype == "float8_e5m2" else None,
     )
-    plan = plan_for_tensor(tensor, request)
-    result = tensor.after(plan).as_its_own_original()
+    conversion = plan_for_tensor(tensor, request)
+    result = tensor.after(conversion).as_its_own_original()
     if not is_blocked(result.format) and not stored.needs_record(result):
         result = Tensor(result.name, result.index, 0, result.nbytes, result.dtype, result.shape)
-    return Piece(tensor, result, plan)
+    return Piece(tensor, result, conversion)

@@ -61,10 +61,12 @@ def convert(
     disk.check_outputs([target], [source])
     file = open_file(source)
     output = plan_output(file, tensor, request, output_kind(target))
-    planned = [(piece.result, piece.plan) for piece in output.pieces_by_index if piece.plan]
+    planned = [
+        (piece.result, piece.conversion) for piece in output.pieces_by_index if piece.conversion
+    ]
     if len(planned) > 1:
-        for result, plan in planned:
-            warn_if_integers_are_cast(result.name, plan, "tensor")
+        for result, conversion in planned:
+            warn_if_integers_are_cast(result.name, conversion, "tensor")
     buffer = stream.allocate(output.buffer_nbytes)
 
     def chunks() -> Iterator[Any]:
@@ -79,8 +81,8 @@ def convert(
         for chunk in chunks():
             advance(written.write(chunk.data))
     ends = [
-        (dataclasses.replace(result, format=result.format or "ND"), plan.src)
-        for result, plan in planned
+        (dataclasses.replace(result, format=result.format or "ND"), conversion.src)
+        for result, conversion in planned
     ]
     if as_json:
         tensors = [
@@ -99,9 +101,9 @@ def _on_server(url: str, api_key: str | None, backend: str) -> "Convert":
     from tilecast_kernels.dtypes import DTYPES
 
     client = Client(url, api_key=api_key)
-    return lambda plan, values, out: client.transform(
+    return lambda conversion, values, out: client.transform(
         values,
-        **plan._request._asdict(),
-        out=out.view(DTYPES[plan.dst.dtype].numpy),
+        **conversion.request._asdict(),
+        out=out.view(DTYPES[conversion.dst.dtype].numpy),
         backend=backend,
     )

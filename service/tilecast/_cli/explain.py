@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tilecast._cli import options
+from tilecast._engine.conversion import conversion_for
 from tilecast._files.disk import behind_link, check_outputs, replacing
-from tilecast._plan import plan_for
 from tilecast._planner.request import make_request
 
 
@@ -51,15 +51,15 @@ def explain(
         rounding=rounding,
         overflow=overflow,
     )
-    plan = plan_for(request)
+    conversion = conversion_for(request)
     if svg is not None:
-        drawing = as_svg(picture_of(plan, at, backend)).encode()
+        drawing = as_svg(picture_of(conversion, at, backend)).encode()
         check_outputs([svg], [])
         with replacing(behind_link(svg), len(drawing)) as file:
             file.write(drawing)
     if as_json:
-        typer.echo(json.dumps(as_document(picture_of(plan, at, backend))))
+        typer.echo(json.dumps(as_document(picture_of(conversion, at, backend))))
         return
     console = Console()
-    for line in as_text(picture_of(plan, at, backend, TERMINAL_AREA), console.width):
+    for line in as_text(picture_of(conversion, at, backend, TERMINAL_AREA), console.width):
         console.print(line, soft_wrap=True)

@@ -13,7 +13,7 @@ from tilecast._cli.convert import convert
 from tilecast._cli.doctor import doctor
 from tilecast._cli.explain import explain
 from tilecast._cli.inspect import inspect
-from tilecast._cli.output import describe, say, say_json
+from tilecast._cli.output import describe, forget_warnings, say, say_json
 from tilecast._cli.pack import pack, unpack
 from tilecast._cli.serve import serve
 from tilecast._errors import TilecastError, to_problem, with_context
@@ -45,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal.
+    forget_warnings()
     try:
         app(arguments, prog_name="tilecast")
     except Exception as error:

@@ -10,9 +10,11 @@ from typing import Any
 import typer
 
 from tilecast._errors import TilecastError
+from tilecast._warnings import TilecastWarning, warning_document
 
 _BAR_FROM_BYTES = 1 << 26
 _WIDEST_COLUMN = 72
+_warned: dict[tuple[str, str], TilecastWarning] = {}
 
 
 def printable(text: str) -> str:
@@ -39,6 +41,25 @@ def describe(error: TilecastError) -> list[str]:
     if error.hint:
         lines.append(f"  hint: {error.hint}")
     return lines
+
+
+def warn(*warnings: TilecastWarning) -> None:
+    """Say each once in a command, and keep it for `say_report`."""
+    for warning in warnings:
+        key = warning.code, warning.detail
+        if key not in _warned:
+            _warned[key] = warning
+            hint = [f"  hint: {warning.hint}"] if warning.hint else []
+            say(f"warning: {warning.detail}", *hint, err=True)
+
+
+def forget_warnings() -> None:
+    _warned.clear()
+
+
+def say_report(document: dict[str, Any]) -> None:
+    """A command's `--json` result, with the warnings that it has given."""
+    say_json({**document, "warnings": list(map(warning_document, _warned.values()))})
 
 
 def say_json(document: object) -> None:

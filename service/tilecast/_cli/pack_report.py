@@ -10,9 +10,9 @@ from tilecast._checkpoints.shard import Shard
 from tilecast._checkpoints.task import Task
 from tilecast._cli import tensors
 from tilecast._cli.output import counted, say, say_json, say_table, show_bytes
+from tilecast._engine.conversion import Conversion
 from tilecast._errors import to_problem
 from tilecast._files.stream import Piece
-from tilecast._plan import Plan
 
 
 def _pieces(job: Job) -> Iterator[tuple[Shard, Piece]]:
@@ -22,25 +22,25 @@ def _pieces(job: Job) -> Iterator[tuple[Shard, Piece]]:
 
 
 def _action(piece: Piece) -> str:
-    return "converted" if piece.plan else "skipped" if piece.skipped else "passed"
+    return "converted" if piece.conversion else "skipped" if piece.skipped else "passed"
 
 
-def _padding(plan: Plan) -> float:
+def _padding(conversion: Conversion) -> float:
     """How many slots of padding the result has for each value."""
-    values = math.prod(plan.dst.logical_shape)
-    return math.prod(plan.dst.shape) / values - 1 if values else 0.0
+    values = math.prod(conversion.dst.logical_shape)
+    return math.prod(conversion.dst.shape) / values - 1 if values else 0.0
 
 
 def warn(job: Job, task: Task) -> None:
     for _, piece in _pieces(job):
-        name, plan = piece.source.name, piece.plan
+        name, conversion = piece.source.name, piece.conversion
         if error := piece.skipped:
             where = f"{name} (index {piece.source.index}) in {error.component}: {error.operation}"
             say(f"warning: skipped {where}: {error.code}: {error.detail}", err=True)
-        elif plan and not task.unpacks:
+        elif conversion and not task.unpacks:
             rule = first_choosing(task.rules, name)
             if rule and not rule.include:
-                tensors.warn_if_integers_are_cast(name, plan, "include")
+                tensors.warn_if_integers_are_cast(name, conversion, "include")
 
 
 def as_json(job: Job, task: Task, outcome: Outcome | None) -> None:
@@ -69,15 +69,15 @@ def as_json(job: Job, task: Task, outcome: Outcome | None) -> None:
 
 
 def _document(shard: Shard, piece: Piece) -> dict[str, Any]:
-    plan = piece.plan
+    conversion = piece.conversion
     return {
         "name": piece.source.name,
         "index": piece.source.index,
         "path": str(shard.target),
         "action": _action(piece),
-        "src": tensors.as_document(plan.src if plan else piece.source),
-        "dst": tensors.as_document(plan.dst if plan else piece.source),
-        "padding": _padding(plan) if plan else None,
+        "src": tensors.as_document(conversion.src if conversion else piece.source),
+        "dst": tensors.as_document(conversion.dst if conversion else piece.source),
+        "padding": _padding(conversion) if conversion else None,
         "reason": piece.skipped and to_problem(piece.skipped),
     }
 
@@ -107,11 +107,17 @@ def as_text(job: Job, task: Task, outcome: Outcome | None) -> None:
 
 
 def _row(piece: Piece) -> list[str]:
-    plan = piece.plan
-    src = plan.src if plan else piece.source
+    conversion = piece.conversion
+    src = conversion.src if conversion else piece.source
     before = tensors.as_text(src.format, src.dtype, src.shape)
-    if plan is None:
+    if conversion is None:
         after = f"skipped: {piece.skipped.code}" if piece.skipped else "unchanged"
         return [piece.source.name, before, after, str(piece.result.nbytes), ""]
-    after = tensors.as_text(plan.dst.format, plan.dst.dtype, plan.dst.shape)
-    return [piece.source.name, before, after, str(plan.dst.nbytes), f"+{_padding(plan):.1%}"]
+    after = tensors.as_text(conversion.dst.format, conversion.dst.dtype, conversion.dst.shape)
+    return [
+        piece.source.name,
+        before,
+        after,
+        str(conversion.dst.nbytes),
+        f"+{_padding(conversion):.1%}",
+    ]

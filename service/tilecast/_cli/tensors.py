@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from tilecast._cli.output import say
-from tilecast._plan import Plan
+from tilecast._engine.conversion import Conversion
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
 
@@ -16,10 +16,13 @@ def as_document(tensor: "Tensor | Descriptor") -> dict[str, Any]:
     return {field: getattr(tensor, field) for field in fields}
 
 
-def warn_if_integers_are_cast(name: str, plan: Plan, flag: str) -> None:
+def warn_if_integers_are_cast(name: str, conversion: Conversion, flag: str) -> None:
     """A cast of a whole checkpoint is mostly meant for its weights, not its ids and counters."""
-    if not plan._transfer.src_dtype.component.format and plan.src.dtype != plan.dst.dtype:
-        cast = f"{name} holds {plan.src.dtype} and is cast to {plan.dst.dtype}"
+    if (
+        not conversion.transfer.src_dtype.component.format
+        and conversion.src.dtype != conversion.dst.dtype
+    ):
+        cast = f"{name} holds {conversion.src.dtype} and is cast to {conversion.dst.dtype}"
         say(f"warning: {cast}, since no --{flag} narrows the choice.", err=True)
 
 

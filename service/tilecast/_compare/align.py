@@ -10,17 +10,24 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._ascend.readings import ambiguity, dump_readings, readings, without_ones
+from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype, stored_dtype
+from tilecast._engine.conversion import Conversion, conversion_for
+from tilecast._engine.run import execute
 from tilecast._errors import TilecastError
 from tilecast._files import disk
 from tilecast._files.opening import TensorFile, undescribed
-from tilecast._buffers import Array
-from tilecast._ascend.readings import ambiguity, dump_readings, readings, without_ones
+from tilecast._files.tensor import (
+    is_blocked,
+    naming,
+    plan_for_tensor,
+    read_values,
+    with_recorded_layout,
+)
 from tilecast._formats.record import Tensor
-from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, read_values, with_recorded_layout
 from tilecast._layouts.catalogue import PLAIN_AXES
 from tilecast._layouts.parse import parse_format
-from tilecast._plan import Plan, execute, plan_for
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, shape_mismatch, show_shape
@@ -76,7 +83,7 @@ class Side:
                     error.hint = error.hint and error.hint.replace(f"src_{word}", f"dst_{word}")
             raise
 
-    def plan_to(self, format: str, shape: Shape | None = None) -> Plan:
+    def plan_to(self, format: str, shape: Shape | None = None) -> Conversion:
         """A stored shape that the user gives may regroup the extents that the file has."""
         request = self.request._replace(src_format=self.format, dst_format=format, dst_shape=shape)
         tensor, stated = self.tensor, request.src_shape
@@ -90,11 +97,15 @@ class Side:
         with self.reading():
             return plan_for_tensor(tensor, request)
 
-    def run(self, plan: Plan) -> Array:
+    def run(self, conversion: Conversion) -> Array:
         with self.reading():
-            values = read_values(self.tensor, self.file.data, plan.src)
-            values = values.view(self.dtype.numpy).reshape(plan.src.shape)
-            return values if plan.src == plan.dst else np.asarray(execute(plan, values)[0])
+            values = read_values(self.tensor, self.file.data, conversion.src)
+            values = values.view(self.dtype.numpy).reshape(conversion.src.shape)
+            return (
+                values
+                if conversion.src == conversion.dst
+                else np.asarray(execute(conversion, values)[0])
+            )
 
     def flat(self) -> Array:
         """Every stored value, whatever layout they are in."""
@@ -103,7 +114,7 @@ class Side:
             if self.shape is None
             else math.prod(self.shape)
         )
-        stored = plan_for(Request(src_dtype=self.dtype.name, src_shape=(count,))).src
+        stored = conversion_for(Request(src_dtype=self.dtype.name, src_shape=(count,))).src
         return read_values(self.tensor, self.file.data, stored).view(self.dtype.numpy).reshape(-1)
 
 
@@ -173,7 +184,7 @@ def lead_and_follower(actual: Side, golden: Side) -> tuple[Side, Side]:
     return (golden, actual) if knowledge(golden) >= knowledge(actual) else (actual, golden)
 
 
-def plan_lead(lead: Side, follower: Side) -> Plan:
+def plan_lead(lead: Side, follower: Side) -> Conversion:
     """To the plain layout in which the two are compared."""
     if lead.shape is None and lead.request.logical_shape is None:
         lead.learn(logical_shape=follower.request.logical_shape)
@@ -191,11 +202,11 @@ def plan_lead(lead: Side, follower: Side) -> Plan:
         raise
 
 
-def plan_follower(follower: Side, frame: Descriptor, lead: Side) -> Plan:
+def plan_follower(follower: Side, frame: Descriptor, lead: Side) -> Conversion:
     if not is_blocked(follower.format) and (shape := follower.shape) is not None:
         with follower.reading():
             toward = Request(frame.format, follower.format, frame.dtype, src_shape=frame.shape)
-            expected = plan_for(toward).dst.shape
+            expected = conversion_for(toward).dst.shape
             if without_ones(shape) != without_ones(expected) and shape != (math.prod(expected),):
                 raise shape_mismatch(
                     f"{follower.role} has the shape {show_shape(shape)}, but to match "

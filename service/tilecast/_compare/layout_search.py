@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilecast._compare.measures import Tolerance, distances, measure, wide_dtype
-from tilecast._errors import TilecastError
 from tilecast._buffers import Array
+from tilecast._compare.measures import Tolerance, distances, measure, wide_dtype
+from tilecast._engine.conversion import Conversion, conversion_for
+from tilecast._engine.run import execute
+from tilecast._errors import TilecastError
 from tilecast._layouts.catalogue import CATALOGUE, COMMON_ORDERS
 from tilecast._layouts.model import GENERIC_AXES
 from tilecast._layouts.parse import parse_format
 from tilecast._layouts.stages import stages
-from tilecast._plan import Plan, execute, plan_for
 from tilecast._planner.request import Request
 
 _SAMPLES = 256
@@ -26,7 +27,9 @@ _NEAR = 0.05  # Of the error that there is without the other layout.
 
 
 class Finding(NamedTuple):
-    plan: Plan  # From the layout that the stored values may be in, to the plain tensor's.
+    conversion: (
+        Conversion  # From the layout that the stored values may be in, to the plain tensor's.
+    )
     within_tolerance: bool
     cosine_similarity: float | None
 
@@ -46,33 +49,35 @@ def search(
         near = _NEAR * min(rms_error, float(finite.std()) if finite.size else 0)
     loose = Tolerance(tolerance.rtol, tolerance.atol + 5 * near)
 
-    def promising() -> Iterator[Plan]:
+    def promising() -> Iterator[Conversion]:
         seen = set()
-        for plan in _candidates(stored, plain, format):
-            offsets = _offsets(plan, index)
+        for conversion in _candidates(stored, plain, format):
+            offsets = _offsets(conversion, index)
             if (key := offsets.tobytes()) not in seen:
                 seen.add(key)
                 if distances(stored[offsets].astype(wide), wanted, loose)[1].mean() < 0.1:
-                    yield plan
+                    yield conversion
 
     nearest = None
-    for plan in itertools.islice(promising(), _FULL_CHECKS):
-        found = measure(execute(plan, stored[: math.prod(plan.src.shape)])[0], plain, tolerance)
+    for conversion in itertools.islice(promising(), _FULL_CHECKS):
+        found = measure(
+            execute(conversion, stored[: math.prod(conversion.src.shape)])[0], plain, tolerance
+        )
         if not found.mismatches:
-            return Finding(plan, True, found.cosine_similarity)
+            return Finding(conversion, True, found.cosine_similarity)
         if nearest is None and found.rms_error < near and found.nans[0] <= found.nans[1]:
-            nearest = Finding(plan, False, found.cosine_similarity)
+            nearest = Finding(conversion, False, found.cosine_similarity)
     return nearest
 
 
-def _candidates(stored: Array, plain: Array, format: str) -> Iterator[Plan]:
+def _candidates(stored: Array, plain: Array, format: str) -> Iterator[Conversion]:
     for src, dst in _pairs(format, plain.ndim):
         with contextlib.suppress(TilecastError):
-            plan = plan_for(Request(src, dst, stored.dtype.name, dst_shape=plain.shape))
-            count = math.prod(plan.src.shape)
+            conversion = conversion_for(Request(src, dst, stored.dtype.name, dst_shape=plain.shape))
+            count = math.prod(conversion.src.shape)
             # A raw file may end in a spare nibble, or in Ascend's padding of the whole buffer.
             if 0 <= (stored.size - count) * stored.itemsize < 64:
-                yield plan
+                yield conversion
 
 
 def _pairs(format: str, rank: int) -> Iterator[tuple[str, str]]:
@@ -91,14 +96,14 @@ def _pairs(format: str, rank: int) -> Iterator[tuple[str, str]]:
         yield from (("".join(order), base) for order in itertools.permutations(base))
 
 
-def _offsets(plan: Plan, index: tuple[Array, ...]) -> Array:
+def _offsets(conversion: Conversion, index: tuple[Array, ...]) -> Array:
     """Where the source stores the elements that have these indexes in the plain result."""
-    transfer = plan._transfer
-    target = parse_format(plan.dst.format)
+    transfer = conversion.transfer
+    target = parse_format(conversion.dst.format)
     if not target.positional and not transfer.src_side.layout.positional:
         index = tuple(index[target.stored_order.index(axis)] for axis in range(len(index)))
-    offsets = np.ravel_multi_index(index, plan.src.logical_shape)
-    for stage in stages(transfer.src_side.layout, plan.src.logical_shape):
+    offsets = np.ravel_multi_index(index, conversion.src.logical_shape)
+    for stage in stages(transfer.src_side.layout, conversion.src.logical_shape):
         index, offsets = np.unravel_index(offsets, stage.shape), np.zeros_like(offsets)
         for digit in itertools.chain(*stage.dimensions):
             along = index[digit.axis]

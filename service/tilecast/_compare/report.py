@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._buffers import Array
 from tilecast._compare import align
 from tilecast._compare.align import Side
 from tilecast._compare.layout_search import Finding, search
 from tilecast._compare.measures import Tolerance, default_tolerance, distances, measure, wide_dtype
+from tilecast._engine.conversion import Conversion
 from tilecast._errors import TilecastError, with_context
-from tilecast._buffers import Array
 from tilecast._layouts.parse import parse_format
-from tilecast._plan import Plan
 
 _BADLY = 0.01  # The share of mismatches from which another layout is looked for.
 
@@ -63,13 +63,13 @@ def compare(
     }
 
 
-def _side(side: Side, plan: Plan, nans: int, infinities: int) -> dict[str, Any]:
+def _side(side: Side, conversion: Conversion, nans: int, infinities: int) -> dict[str, Any]:
     return {
         "path": str(side.file.path),
         "tensor": None if side.tensor.index is None else side.tensor.name,
-        "format": plan.src.format,
-        "dtype": plan.src.dtype,
-        "shape": plan.src.shape,
+        "format": conversion.src.format,
+        "dtype": conversion.src.dtype,
+        "shape": conversion.src.shape,
         "nan_count": nans,
         "inf_count": infinities,
     }
@@ -88,7 +88,7 @@ def _mismatch(actual: Array, golden: Array, place: int, order: list[int]) -> dic
 
 
 def _explanation(finding: Finding, searched: Side, plain: Side) -> dict[str, Any]:
-    src, dst = finding.plan.src, finding.plan.dst
+    src, dst = finding.conversion.src, finding.conversion.dst
     flags = [f"{searched.flag_prefix}-format {src.format}"]
     if searched.shape not in (None, src.shape):
         flags.append(f"{searched.flag_prefix}-shape {','.join(map(str, src.shape))}")
@@ -127,7 +127,7 @@ def _explain_refusal(
         for searched, stored, other, values, order in trials:
             if finding := search(stored, values, order, tolerance):
                 explanation = _explanation(finding, searched, other)
-                nbytes = finding.plan.src.nbytes or 0
+                nbytes = finding.conversion.src.nbytes or 0
                 surplus = searched.file.kind == "raw" and nbytes < searched.tensor.nbytes
                 cut = f"keep only its first {nbytes} bytes, and " * surplus
                 error.hint = f"But {explanation['summary']}: {cut}give {explanation['flags']}."

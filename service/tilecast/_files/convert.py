@@ -5,14 +5,14 @@ import dataclasses
 import math
 from pathlib import Path
 
+from tilecast._ascend.readings import ambiguity, dump_readings, without_ones
 from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._files import disk, stored
-from tilecast._formats import npy
 from tilecast._files.opening import TensorFile, pick, undescribed
-from tilecast._ascend.readings import ambiguity, dump_readings, without_ones
 from tilecast._files.stream import Output, Piece, as_safetensors
-from tilecast._formats.record import Tensor
 from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, with_recorded_layout
+from tilecast._formats import npy
+from tilecast._formats.record import Tensor
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
 from tilecast._shapes import Shape, shape_mismatch, show_shape
@@ -62,14 +62,17 @@ def plan_output(file: TensorFile, name: str | None, request: Request, kind: str)
 
 def _keeps_its_original(piece: Piece) -> bool:
     """Whether `unpack` can still take the result back to where an earlier `pack` began."""
-    packed, plan = piece.source, piece.plan
-    if packed.padded or plan is None or plan.src.format != packed.format:
+    packed, conversion = piece.source, piece.conversion
+    if packed.padded or conversion is None or conversion.src.format != packed.format:
         return False
-    if plan.dst.format == packed.format:
-        return plan.dst.shape == packed.shape
-    formats = (packed.original_format or "ND", packed.format, plan.dst.format)
+    if conversion.dst.format == packed.format:
+        return conversion.dst.shape == packed.shape
+    formats = (packed.original_format or "ND", packed.format, conversion.dst.format)
     # A positional format takes a plain one's axes as stored, so a mix could reorder them.
-    return is_blocked(plan.dst.format) and len({parse_format(f).positional for f in formats}) == 1
+    return (
+        is_blocked(conversion.dst.format)
+        and len({parse_format(f).positional for f in formats}) == 1
+    )
 
 
 def _plan_piece(tensor: Tensor, request: Request) -> Piece:
@@ -84,13 +87,15 @@ def _plan_piece(tensor: Tensor, request: Request) -> Piece:
             request = _with_original_shape(tensor, request)
         elif tensor.padded:
             request = _in_original_order(tensor, request)
-        plan = plan_for_tensor(tensor, request)
-    result = tensor.after(plan)
-    original, shape = tensor.original_shape if to_original else None, plan.dst.shape
+        conversion = plan_for_tensor(tensor, request)
+    result = tensor.after(conversion)
+    original, shape = tensor.original_shape if to_original else None, conversion.dst.shape
     if original and original != shape and without_ones(original) == without_ones(shape):
         result = dataclasses.replace(result, format="ND", shape=original, logical_shape=original)
     return Piece(
-        tensor, result.as_its_own_original() if is_blocked(plan.src.format) else result, plan
+        tensor,
+        result.as_its_own_original() if is_blocked(conversion.src.format) else result,
+        conversion,
     )
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tilecast._ascend import dump
+from tilecast._buffers import Bytes
 from tilecast._errors import TilecastError, closest, quote
 from tilecast._files import disk, stored
-from tilecast._ascend import dump
 from tilecast._formats import foreign, npy, safetensors
-from tilecast._buffers import Bytes
 from tilecast._formats.record import Tensor
 
 _NAMES_SHOWN = 6

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tilecast._dtypes import packed_nbytes
 from tilecast._errors import TilecastError, quote
 from tilecast._formats import safetensors
-from tilecast._formats.safetensors import BITS, DTYPE_NAMES, Entry, Header, invalid, is_shape
 from tilecast._formats.record import Tensor
+from tilecast._formats.safetensors import BITS, DTYPE_NAMES, Entry, Header, invalid, is_shape
 from tilecast._shapes import Shape, show_shape
 from tilecast._version import __version__
 from tilecast_kernels.dtypes import DTYPES

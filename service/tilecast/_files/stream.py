@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast._arrays import CarrierArrays
+from tilecast._buffers import Array, Bytes
 from tilecast._dispatch import BACKEND_CHOICES, require
+from tilecast._engine.conversion import Conversion
+from tilecast._engine.run import execute
 from tilecast._errors import TilecastError, with_context
 from tilecast._files import disk, stored
-from tilecast._formats import raw
-from tilecast._buffers import Bytes
-from tilecast._buffers import Array
-from tilecast._formats.record import Tensor
 from tilecast._files.tensor import naming, read_values
-from tilecast._plan import Plan, execute
+from tilecast._formats import raw
+from tilecast._formats.record import Tensor
 from tilecast._planner.request import check_choice
 from tilecast._planner.transfer import Descriptor
 from tilecast_kernels.dtypes import DTYPES
 
 # Runs a plan on an array, into another of the result's carrier.
-Convert = Callable[[Plan, Array, Array], object]
+Convert = Callable[[Conversion, Array, Array], object]
 _SLICE = 1 << 22
 _ALIGNMENT = 64
 
@@ -29,7 +29,7 @@ _ALIGNMENT = 64
 class Piece(NamedTuple):
     source: Tensor
     result: Tensor
-    plan: Plan | None = None  # None passes the bytes through.
+    conversion: Conversion | None = None  # None passes the bytes through.
     skipped: TilecastError | None = None  # Why it is passed through, though a rule chose it.
 
 
@@ -47,7 +47,7 @@ class Output(NamedTuple):
 
     @property
     def buffer_nbytes(self) -> int:
-        rooms = (array_nbytes(piece.plan.dst) for piece in self.pieces if piece.plan)
+        rooms = (array_nbytes(piece.conversion.dst) for piece in self.pieces if piece.conversion)
         return max(rooms, default=0) + _ALIGNMENT
 
 
@@ -74,7 +74,9 @@ def check_backend(backend: str) -> None:
 
 def on_backend(backend: str) -> Convert:
     check_backend(backend)
-    return lambda plan, values, out: execute(plan, values, out, backend, CarrierArrays())
+    return lambda conversion, values, out: execute(
+        conversion, values, out, backend, CarrierArrays()
+    )
 
 
 def allocate(nbytes: int) -> Array:
@@ -90,15 +92,17 @@ def chunks(
 ) -> Iterator[Array]:
     """The bytes after the header. Each chunk is good only until the next is asked for."""
     buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
-    for source, result, plan, _ in pieces:
-        if plan is None:
+    for source, result, conversion, _ in pieces:
+        if conversion is None:
             yield from passed_through(data, source.start, source.nbytes)
             continue
-        dtype = DTYPES[plan.dst.dtype]
-        out = np.ndarray(plan.dst.shape, dtype.carrier, buffer)
+        dtype = DTYPES[conversion.dst.dtype]
+        out = np.ndarray(conversion.dst.shape, dtype.carrier, buffer)
         with naming(source), disk.paged_in(data, source.start, source.nbytes):
-            convert(plan, read_values(source, data, plan.src), out)
-        if result.nbytes == plan.dst.nbytes:  # Unlike in a .npy, 4-bit values then go in pairs.
+            convert(conversion, read_values(source, data, conversion.src), out)
+        if (
+            result.nbytes == conversion.dst.nbytes
+        ):  # Unlike in a .npy, 4-bit values then go in pairs.
             raw.to_bytes(out, dtype, may_overwrite=True)
         for start in range(0, result.nbytes, _SLICE):
             yield buffer[start : min(start + _SLICE, result.nbytes)]

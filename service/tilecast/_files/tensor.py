@@ -3,16 +3,20 @@
 import contextlib
 from collections.abc import Iterator
 
+from tilecast._buffers import Array, Bytes
 from tilecast._dtypes import parse_dtype
+from tilecast._engine.conversion import (
+    Conversion,
+    conversion_for,
+    conversion_for_array,
+    require_known,
+)
 from tilecast._errors import TilecastError, invalid_parameter, with_context
 from tilecast._formats import npy, raw
-from tilecast._buffers import Bytes
+from tilecast._formats.record import Tensor
 from tilecast._layouts.parse import parse_format
-from tilecast._plan import Plan, plan_for, plan_for_array, require_known
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
-from tilecast._formats.record import Tensor
-from tilecast._buffers import Array
 from tilecast_kernels.dtypes import DTYPES
 
 
@@ -56,24 +60,30 @@ def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
     return request
 
 
-def plan_for_tensor(tensor: Tensor, request: Request) -> Plan:
+def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
     if header := tensor.npy_header:
-        return plan_for_array(request, header.shape, header.dtype)
+        return conversion_for_array(request, header.shape, header.dtype)
     with describing(request._replace(src_dtype=request.src_dtype or tensor.dtype)):
         named = None if request.src_dtype is None else parse_dtype(request.src_dtype)
         if named and named.bits == 4 and tensor.dtype == "uint8":
-            plan = require_known(plan_for(request))  # The file's shape counts pairs of values.
+            conversion = require_known(
+                conversion_for(request)
+            )  # The file's shape counts pairs of values.
         elif tensor.dtype is None or tensor.shape is None or (named and tensor.dtype not in DTYPES):
             shape = tensor.shape if request.src_shape is None else request.src_shape
-            plan = require_known(plan_for(request._replace(src_shape=shape)))
+            conversion = require_known(conversion_for(request._replace(src_shape=shape)))
         elif named:
-            plan = plan_for_array(request, tensor.shape, parse_dtype(tensor.dtype).numpy)
+            conversion = conversion_for_array(
+                request, tensor.shape, parse_dtype(tensor.dtype).numpy
+            )
         else:
             own = parse_dtype(tensor.dtype)
-            plan = plan_for_array(request._replace(src_dtype=own.name), tensor.shape, own.carrier)
-        if not tensor.padded or tensor.nbytes < (plan.src.nbytes or 0):
-            raw.check_size(plan.src, tensor.nbytes)
-    return plan
+            conversion = conversion_for_array(
+                request._replace(src_dtype=own.name), tensor.shape, own.carrier
+            )
+        if not tensor.padded or tensor.nbytes < (conversion.src.nbytes or 0):
+            raw.check_size(conversion.src, tensor.nbytes)
+    return conversion
 
 
 def read_values(tensor: Tensor, data: Bytes, source: Descriptor) -> Array:

@@ -22,7 +22,6 @@ _DESCR = re.compile(r"([<>|=]?)(b1|[iu][1248]|f(?:[1248]|16)|c(?:8|16|32)|V(?:[1
 _PYTHON2_LONG = re.compile(r"(?<=[0-9])L(?=\s*[,)])")
 
 
-
 class Header(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]  # In native order. Void where NumPy lost the type, `f1` included.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tilecast._buffers import Array, Bytes
 from tilecast._dtypes import packed_nbytes
-from tilecast._buffers import Array
 from tilecast._errors import TilecastError
-from tilecast._buffers import Bytes
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
+from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.dtypes import DTYPES, DType
 
 _NIBBLE_BATCH = 1 << 17  # Bytes at a time, so that temporaries stay in the cache.
@@ -47,7 +47,7 @@ def _guesses(source: Descriptor, nbytes: int) -> Iterator[str]:
         if (count * bits + 7) // 8 == nbytes and (bits > 4 or count > 1):
             width = "4-bit" if bits == 4 else f"{bits // 8}-byte"
             yield f"A {width} dtype, such as {example}, would fit."
-    if nbytes in (source.ascend_nbytes, -(-expected // 32) * 32):
+    if nbytes in (source.ascend_nbytes, round_up(expected, 32)):
         yield f"Ascend pads a buffer to that size: keep only the first {expected} bytes."
     if nbytes == packed_nbytes(dtype, math.prod(source.logical_shape)):
         yield (
@@ -68,7 +68,7 @@ def _padded_shapes(shape: Shape) -> Iterator[tuple[Shape, int]]:
     rank = len(shape)
     for axes in (*((axis,) for axis in range(rank)), (0, 1), (rank - 2, rank - 1)):
         for block in reversed(_USUAL_BLOCKS):
-            padded = (-(-n // block) * block if axis in axes else n for axis, n in enumerate(shape))
+            padded = (round_up(n, block) if axis in axes else n for axis, n in enumerate(shape))
             yield tuple(padded), block
 
 

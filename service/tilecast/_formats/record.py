@@ -3,8 +3,8 @@
 import dataclasses
 from dataclasses import dataclass
 
+from tilecast._engine.conversion import Conversion
 from tilecast._formats import npy
-from tilecast._plan import Plan
 from tilecast._shapes import Shape
 
 
@@ -26,9 +26,9 @@ class Tensor:
     npy_header: npy.Header | None = None
     padded: bool = False  # The bytes may run on past the values, as in a dump.
 
-    def after(self, plan: Plan) -> "Tensor":
+    def after(self, conversion: Conversion) -> "Tensor":
         """The result of `plan`, which remembers the source as its original."""
-        src, dst = plan.src, plan.dst
+        src, dst = conversion.src, conversion.dst
         return Tensor(
             self.name, self.index, 0, dst.nbytes or 0, dst.dtype, dst.shape, dst.format,
             dst.logical_shape, src.format, src.dtype, src.shape,
@@ -42,5 +42,3 @@ class Tensor:
         return dataclasses.replace(
             self, original_format=self.format, original_dtype=self.dtype, original_shape=self.shape
         )
-
-

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
-from tilecast._errors import TilecastError, quote
-from tilecast._formats import foreign, npy
 from tilecast._buffers import Bytes
+from tilecast._errors import Code, TilecastError, quote
+from tilecast._formats import foreign, npy
 from tilecast._shapes import MAX_SIZE, MAX_STORED_RANK, Shape, show_shape
 from tilecast_kernels.dtypes import DTYPES
 
@@ -184,7 +184,7 @@ def header_for(entries: Iterable[Entry], metadata: Mapping[str, str]) -> bytes:
     return len(text).to_bytes(PREFIX_SIZE, "little") + text
 
 
-def _unwritable(code: str, detail: str, **fields: Any) -> TilecastError:
+def _unwritable(code: Code, detail: str, **fields: Any) -> TilecastError:
     return TilecastError(
         code, detail, component="safetensors", operation="write safetensors", **fields
     )

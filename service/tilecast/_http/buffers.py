@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tilecast_kernels.arithmetic import round_up
+
 Buffer = np.ndarray[Any, np.dtype[np.uint8]]
 POOLED_FROM = 1 << 18
 _MAX_IDLE_BLOCKS = 32
@@ -27,7 +29,7 @@ class Block:
 
     def keep(self, nbytes: int) -> None:
         """Give the pages past `nbytes` back to the system. They stay usable."""
-        start = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        start = round_up(nbytes, mmap.PAGESIZE)
         if start < self.size:
             self._map.madvise(mmap.MADV_DONTNEED, start)
 

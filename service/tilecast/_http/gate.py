@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tilecast._errors import TilecastError, quote
+from tilecast._errors import Code, TilecastError, quote
 from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.replies import problem_reply
 from tilecast._http.telemetry import logger
@@ -146,6 +146,7 @@ async def answer_framework_error(request: Request, error: Exception) -> Response
     assert isinstance(error, HTTPException)
     exchange = exchange_of(request)
     path = quote(exchange.path)
+    code: Code
     if error.status_code == 405:
         code, detail = "method_not_allowed", f"{path} does not take {quote(request.method)}."
         hint = f"Use {(error.headers or {}).get('Allow', 'GET')}."

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, quote
-from tilecast._buffers import Array
 from tilecast._http.query import bad_parameter
 from tilecast._shapes import MAX_STORED_RANK, Shape, shape_mismatch, show_shape
 from tilecast_kernels.dtypes import DType

@@ -7,34 +7,36 @@ from collections.abc import Callable
 import numpy as np
 
 from tilecast import _dispatch
-from tilecast._formats import raw
+from tilecast._buffers import Array
+from tilecast._engine.conversion import Conversion
+from tilecast._engine.run import execute
 from tilecast._files.stream import array_nbytes
+from tilecast._formats import raw
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service
-from tilecast._plan import Plan, execute
 from tilecast_kernels.dtypes import DTYPES
 
 _INLINE_BYTES = 1 << 16  # Up to this, the trip to a thread costs more than the conversion.
 
 
 class Job:
-    def __init__(self, plan: Plan, backend: str) -> None:
-        self.plan, self.backend = plan, backend
-        self.src_dtype, self.dst_dtype = DTYPES[plan.src.dtype], DTYPES[plan.dst.dtype]
-        self.src_room, self.dst_room = array_nbytes(plan.src), array_nbytes(plan.dst)
+    def __init__(self, conversion: Conversion, backend: str) -> None:
+        self.conversion, self.backend = conversion, backend
+        self.src_dtype, self.dst_dtype = DTYPES[conversion.src.dtype], DTYPES[conversion.dst.dtype]
+        self.src_room, self.dst_room = array_nbytes(conversion.src), array_nbytes(conversion.dst)
         self._inline = False
 
     @functools.cached_property
     def scratch(self) -> int:
         if not self.dst_room:
             return 0
-        between = sum(step.dst_nbytes for step in self.plan._program.steps[:-1])
+        between = sum(step.dst_nbytes for step in self.conversion.executable.steps[:-1])
         # To place a value that does not fit, the source is unpacked.
-        return between + (self.src_room if self.plan._transfer.checks_range else 0)
+        return between + (self.src_room if self.conversion.transfer.checks_range else 0)
 
     def check_limits(self, service: Service) -> None:
-        service.check_limit(self.plan.src.nbytes or 0, "The input")
-        service.check_limit(self.plan.dst.nbytes or 0, "The result")
+        service.check_limit(self.conversion.src.nbytes or 0, "The input")
+        service.check_limit(self.conversion.dst.nbytes or 0, "The result")
         service.budget.check_fits(self.src_room + self.dst_room + self.scratch)
 
     async def receive(
@@ -55,15 +57,15 @@ class Job:
         return buffer
 
     async def run(
-        self, exchange: Exchange, source: Callable[[], raw.Array], *, pack_nibbles: bool
+        self, exchange: Exchange, source: Callable[[], Array], *, pack_nibbles: bool
     ) -> Buffer:
         """The result's bytes. All else that the request has reserved is then given back."""
         start = time.perf_counter()
         buffer = exchange.reservation.take(self.dst_room)
 
         def convert() -> tuple[Buffer, _dispatch.Outcome]:
-            out = np.ndarray(self.plan.dst.shape, self.dst_dtype.numpy, buffer)
-            outcome = execute(self.plan, source(), out, self.backend)[1]
+            out = np.ndarray(self.conversion.dst.shape, self.dst_dtype.numpy, buffer)
+            outcome = execute(self.conversion, source(), out, self.backend)[1]
             if pack_nibbles:
                 return raw.to_bytes(out, self.dst_dtype, may_overwrite=True), outcome
             return buffer, outcome
@@ -86,7 +88,7 @@ class Job:
     @functools.cached_property
     def description(self) -> dict[str, str]:
         """What it takes to send the result back."""
-        dst = self.plan.dst
+        dst = self.conversion.dst
         return {
             "format": dst.format,
             "dtype": dst.dtype,

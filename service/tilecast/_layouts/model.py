@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tilecast._shapes import UNKNOWN, Shape, product
+from tilecast_kernels.arithmetic import ceil_div
 
 NAMED_AXES = "gncdhw"
 GENERIC_AXES = "abcdefghijkl"
@@ -34,7 +35,7 @@ class Digit(NamedTuple):
         if self.modulus is not None:
             return self.modulus // self.unit
         length = logical[self.axis]
-        return UNKNOWN if length == UNKNOWN else -(-length // self.unit)
+        return UNKNOWN if length == UNKNOWN else ceil_div(length, self.unit)
 
 
 Dimensions = tuple[tuple[Digit, ...], ...]

@@ -8,6 +8,7 @@ import math
 
 from tilecast._layouts.model import Digit, Layout, Stage, parse_pattern
 from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch
+from tilecast_kernels.arithmetic import ceil_div
 
 _C04_CHANNELS = 4
 _TILE_ROWS = 16
@@ -50,7 +51,7 @@ def _fold_groups(layout: Layout, groups: int, logical: Shape) -> tuple[Stage, ..
         raise shape_mismatch(
             f"{layout.text} needs a positive C and an N that is a positive multiple of {groups}, "
             f"but N is {n} and C is {c}.",
-            (max(1, -(-n // groups)) * groups, c or 1, h, w),
+            (max(1, ceil_div(n, groups)) * groups, c or 1, h, w),
             logical,
             "N counts all output channels, and C the input channels of one group.",
         )

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._dispatch import BACKEND_CHOICES, choose
+from tilecast._engine.conversion import Conversion, require_known
 from tilecast._errors import invalid_parameter
 from tilecast._picture.colours import Colouring, choose_colouring
 from tilecast._picture.formula import formula
 from tilecast._picture.memory import Memory
 from tilecast._picture.window import PAGE_AREA, Arrangement, choose_window
-from tilecast._plan import Plan, require_known
 from tilecast._planner.request import check_choice, describing
 from tilecast._planner.transfer import Descriptor, Transfer
 from tilecast._shapes import Shape, ShapeLike, parse_shape, show_shape
@@ -149,17 +149,20 @@ class Picture:
 
 
 def picture_of(
-    plan: Plan, at: ShapeLike | None = None, backend: str = "auto", area: int = PAGE_AREA
+    conversion: Conversion,
+    at: ShapeLike | None = None,
+    backend: str = "auto",
+    area: int = PAGE_AREA,
 ) -> Picture:
     """`at` is a logical index for the window to hold. The cost depends on `area` alone."""
-    transfer = require_known(plan)._transfer
+    transfer = require_known(conversion).transfer
     shape, names = transfer.shared_shape, _axis_names(transfer)
-    steps = () if 0 in shape else plan._program.steps
-    with describing(plan._request):
+    steps = () if 0 in shape else conversion.executable.steps
+    with describing(conversion.request):
         check_choice("backend", backend, BACKEND_CHOICES)
-        backend = choose(backend, plan._program.traffic if steps else 0)
+        backend = choose(backend, conversion.executable.traffic if steps else 0)
         index = _read_at(at, names, shape)
-    ends = ("source", plan.src), ("target", plan.dst)
+    ends = ("source", conversion.src), ("target", conversion.dst)
     if not steps:
         src, dst = (Panel(role, tensor, [], []) for role, tensor in ends)
         return Picture(names, shape, (range(0),) * len(shape), src, dst, backend, 0, "")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tilecast._picture.colours import INK
 from tilecast._picture.picture import Cell, Grid, Panel, Picture
+from tilecast_kernels.arithmetic import ceil_div
 
 PANEL_WIDTH = 560
 _SANS = "system-ui,-apple-system,'Segoe UI',Helvetica,Arial,sans-serif"
@@ -149,13 +150,13 @@ def _slots(panel: Panel, cell: int, width: int) -> tuple[int, int, int]:
     across = max(_margins(panel) + panel.columns * cell, _left_margin(panel) + labels) + _GAP
     down = _LABEL * bool(labels) + len(panel.grids[0].rows) * cell + _GAP
     count = len(panel.grids)
-    lines = -(-count // max(1, (width + _GAP) // across))
-    return across, down + _ELLIPSIS * sum(panel.rows_cut), -(-count // lines)
+    lines = ceil_div(count, max(1, (width + _GAP) // across))
+    return across, down + _ELLIPSIS * sum(panel.rows_cut), ceil_div(count, lines)
 
 
 def _tallest(panels: list[Panel], cell: int, width: int) -> int:
     slots = ((len(panel.grids), *_slots(panel, cell, width)) for panel in panels)
-    return max((-(-count // per_line) * down for count, _, down, per_line in slots), default=0)
+    return max((ceil_div(count, per_line) * down for count, _, down, per_line in slots), default=0)
 
 
 def _panel(panel: Panel, cell: int, numbered: bool, width: int) -> Drawing:

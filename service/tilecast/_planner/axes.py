@@ -7,6 +7,7 @@ from tilecast._layouts.catalogue import COMMON_ORDERS, LISTED_NAMES
 from tilecast._layouts.model import Layout
 from tilecast._layouts.parse import parse_format
 from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch
+from tilecast_kernels.arithmetic import round_up
 
 
 class Side(NamedTuple):
@@ -44,7 +45,7 @@ def split_groups(shape: Shape, groups: int) -> Shape:
     if n != UNKNOWN and n % groups:
         raise shape_mismatch(
             f"N is {n}, which {groups} groups do not divide.",
-            (-(-n // groups) * groups, *rest),
+            (round_up(n, groups), *rest),
             shape,
             "N counts the output channels of all groups.",
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilecast._layouts.model import Stage
 from tilecast._shapes import Shape
+from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.nest import Bound, Loop, Nest
 
 
@@ -89,7 +90,7 @@ def nest_between(src: Placement, dst: Placement) -> Nest | None:
         if any(upper % lower for lower, upper in itertools.pairwise(units)):
             return None
         for unit, upper in zip(units, [*units[1:], write.padded], strict=True):
-            extent = -(-upper // unit)
+            extent = ceil_div(upper, unit)
             loops.append(Loop(extent, read.stride_at(unit), write.stride_at(unit), index, unit))
         bounds.append(Bound(write.extent, write.padded))
     sparse = math.prod(axis.padded for axis in dst.axes) < dst.size

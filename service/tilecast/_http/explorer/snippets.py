@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from tilecast._plan import Plan
+from tilecast._engine.conversion import Conversion
 from tilecast._shapes import Shape
 from tilecast_kernels.dtypes import DTYPES
 
@@ -20,16 +20,16 @@ class Upload(NamedTuple):
     is_npy: bool
 
 
-def result_name(plan: Plan, upload: Upload) -> str:
+def result_name(conversion: Conversion, upload: Upload) -> str:
     """Of characters that no browser or file system changes, so the page saves the same name."""
     stem = re.sub(r"[^\w.-]+", "_", PurePosixPath(upload.name or "").stem)[:48].lstrip(".-")
-    layout = plan.dst.format.partition(":")[0][:48]
-    name = f"{stem or 'result'}.{layout}.{plan.dst.dtype}.{'npy' if upload.is_npy else 'bin'}"
+    layout = conversion.dst.format.partition(":")[0][:48]
+    name = f"{stem or 'result'}.{layout}.{conversion.dst.dtype}.{'npy' if upload.is_npy else 'bin'}"
     return f"new.{name}" if name == upload.name else name  # The lines must not write over it.
 
 
-def _arguments(plan: Plan, backend: str) -> dict[str, str | Shape]:
-    given = {**plan._request._asdict(), "backend": None if backend == "auto" else backend}
+def _arguments(conversion: Conversion, backend: str) -> dict[str, str | Shape]:
+    given = {**conversion.request._asdict(), "backend": None if backend == "auto" else backend}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -37,32 +37,36 @@ def shape_text(shape: Shape) -> str:
     return ",".join(map(str, shape)) or "()"
 
 
-def curl_lines(plan: Plan, backend: str, upload: Upload, base: str, needs_key: bool) -> str:
-    given = _arguments(plan, backend)
+def curl_lines(
+    conversion: Conversion, backend: str, upload: Upload, base: str, needs_key: bool
+) -> str:
+    given = _arguments(conversion, backend)
     texts = {name: v if isinstance(v, str) else shape_text(v) for name, v in given.items()}
     url = f"{base}v1/transform?{urllib.parse.urlencode(texts, safe=',:=()')}"
     # To curl, `@-` is the standard input.
     body = "@-" if upload.name is None else "@./-" if upload.name == "-" else f"@{upload.name}"
     parts = [
-        *([f"head -c {plan.src.nbytes} /dev/zero |"] if upload.name is None else []),
+        *([f"head -c {conversion.src.nbytes} /dev/zero |"] if upload.name is None else []),
         f"curl --fail-with-body --data-binary {shlex.quote(body)}",
         *(['-H "Authorization: Bearer $TILECAST_API_KEY"'] if needs_key else []),
-        f"-o {shlex.quote(result_name(plan, upload))}",
+        f"-o {shlex.quote(result_name(conversion, upload))}",
         shlex.quote(url),
     ]
     return " \\\n  ".join(parts)
 
 
-def python_lines(plan: Plan, backend: str, upload: Upload) -> str:
-    given = _arguments(plan, backend)
+def python_lines(conversion: Conversion, backend: str, upload: Upload) -> str:
+    given = _arguments(conversion, backend)
     call = "".join(f"    {name}={value!r},\n" for name, value in given.items())
-    lines = ["import numpy as np", "import tilecast", "", *_load(plan, upload)]
-    return "\n".join([*lines, f"y = tilecast.transform(\n    x,\n{call})", *_save(plan, upload)])
+    lines = ["import numpy as np", "import tilecast", "", *_load(conversion, upload)]
+    return "\n".join(
+        [*lines, f"y = tilecast.transform(\n    x,\n{call})", *_save(conversion, upload)]
+    )
 
 
-def _load(plan: Plan, upload: Upload) -> Iterator[str]:
-    name, shape, dtype = upload.name, plan.src.shape, plan.src.dtype
-    if len(plan._request.src_shape or ()) == 1:  # A blocked source may be given as flat.
+def _load(conversion: Conversion, upload: Upload) -> Iterator[str]:
+    name, shape, dtype = upload.name, conversion.src.shape, conversion.src.dtype
+    if len(conversion.request.src_shape or ()) == 1:  # A blocked source may be given as flat.
         shape = (math.prod(shape),)
     if name is None:
         yield f"x = np.zeros({shape}, {dtype!r})"
@@ -76,8 +80,8 @@ def _load(plan: Plan, upload: Upload) -> Iterator[str]:
         yield f"x = np.fromfile({name!r}, {dtype!r}).reshape({shape})"
 
 
-def _save(plan: Plan, upload: Upload) -> Iterator[str]:
-    name, dtype = result_name(plan, upload), DTYPES[plan.dst.dtype]
+def _save(conversion: Conversion, upload: Upload) -> Iterator[str]:
+    name, dtype = result_name(conversion, upload), DTYPES[conversion.dst.dtype]
     if upload.is_npy:
         # NumPy cannot load all of ml_dtypes' types again, but it can load void.
         view = "" if dtype.in_numpy else f".view('V{dtype.itemsize}')"

@@ -5,12 +5,12 @@ import math
 from typing import Any
 
 from tilecast._dtypes import parse_dtype, stored_dtype
+from tilecast._engine.conversion import Conversion
 from tilecast._errors import TilecastError
 from tilecast._formats.npy import Header
 from tilecast._http.explorer.snippets import shape_text
 from tilecast._picture.picture import Cell, Panel, Picture
 from tilecast._picture.svg import Drawing, as_svg, draw
-from tilecast._plan import Plan
 from tilecast._shapes import parse_shape
 from tilecast_kernels.dtypes import DTYPES
 
@@ -63,9 +63,9 @@ def _move(picture: Picture, axis: int, text: str) -> dict[str, str | None]:
     return {"axis": name, "text": text, "earlier": at(span.start - 1), "later": at(span.stop)}
 
 
-def reverse_fields(plan: Plan) -> dict[str, str]:
+def reverse_fields(conversion: Conversion) -> dict[str, str]:
     """The transfer that takes the result back, with the one shape that it needs."""
-    src, dst, transfer = plan.src, plan.dst, plan._transfer
+    src, dst, transfer = conversion.src, conversion.dst, conversion.transfer
     if not transfer.dst_side.layout.blocked:
         shape = {"src_shape": shape_text(dst.shape)}
     elif not transfer.src_side.layout.blocked:

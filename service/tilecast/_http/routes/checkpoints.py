@@ -10,9 +10,9 @@ import fastapi
 
 from tilecast._checkpoints.rules import Rule, make_rule
 from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
-from tilecast._formats import foreign, safetensors
 from tilecast._files import stored, stream
 from tilecast._files.stream import Output, Piece
+from tilecast._formats import foreign, safetensors
 from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.jobs import Job, choose_backend
@@ -94,9 +94,9 @@ class _File:
         return stream.as_safetensors(self._pieces, self._metadata, has_entry=not self._task.unpacks)
 
     def _scratch(self, piece: Piece) -> int:
-        if piece.plan is None:
+        if piece.conversion is None:
             return 0
-        job = Job(piece.plan, self._backend)
+        job = Job(piece.conversion, self._backend)
         copied = job.src_dtype.bits == 4 or piece.source.start % job.src_dtype.itemsize != 0
         return job.scratch + job.src_room * copied
 
@@ -171,5 +171,5 @@ def _summary(pieces: Sequence[Piece]) -> dict[str, str]:
     names = ",".join(urllib.parse.quote(name, safe="") for name in skipped[:_MAX_NAMES_BYTES])
     if len(names) > _MAX_NAMES_BYTES:
         names = names[:_MAX_NAMES_BYTES].rpartition(",")[0]
-    values = sum(piece.plan is not None for piece in pieces), len(skipped), names
+    values = sum(piece.conversion is not None for piece in pieces), len(skipped), names
     return dict(zip(_REPLY_HEADERS, map(str, values), strict=True))

@@ -12,6 +12,7 @@ from typing import Any
 import fastapi
 from starlette.exceptions import HTTPException
 
+from tilecast._engine.conversion import conversion_for
 from tilecast._formats import npy
 from tilecast._http.exchange import exchange_of
 from tilecast._http.explorer.snippets import (
@@ -27,7 +28,6 @@ from tilecast._http.jobs import choose_backend
 from tilecast._http.query import VOCABULARY, Parameter, bad_parameter, read_query
 from tilecast._picture.picture import picture_of
 from tilecast._picture.svg import PANEL_WIDTH
-from tilecast._plan import plan_for
 from tilecast._planner.request import make_request
 from tilecast._shapes import parse_shape
 
@@ -101,15 +101,15 @@ async def picture(http: fastapi.Request) -> fastapi.Response:
     needs_key = exchange.service.settings.api_key is not None
 
     def answer() -> fastapi.Response:
-        plan = plan_for(request)
+        conversion = conversion_for(request)
         return _json_reply(
             {
-                **page_view(picture_of(plan, at, backend), int(width)),
+                **page_view(picture_of(conversion, at, backend), int(width)),
                 "at": None if at is None else shape_text(parse_shape(at, "at")),
-                "reverse": reverse_fields(plan),
-                "result_name": result_name(plan, upload),
-                "curl": curl_lines(plan, asked, upload, base, needs_key),
-                "python": python_lines(plan, asked, upload),
+                "reverse": reverse_fields(conversion),
+                "result_name": result_name(conversion, upload),
+                "curl": curl_lines(conversion, asked, upload, base, needs_key),
+                "python": python_lines(conversion, asked, upload),
             }
         )
 

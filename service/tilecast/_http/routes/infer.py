@@ -9,10 +9,11 @@ import fastapi
 import numpy as np
 from pydantic import BaseModel
 
+from tilecast._buffers import Array
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._dtypes import parse_dtype
+from tilecast._engine.conversion import conversion_for_array
 from tilecast._errors import TilecastError, quote
-from tilecast._formats import raw
 from tilecast._http import inference
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for
@@ -20,7 +21,6 @@ from tilecast._http.query import VOCABULARY, bad_parameter, check_names, read_qu
 from tilecast._http.replies import RAW, BufferReply
 from tilecast._http.routes import health
 from tilecast._http.schema import BINARY, inline_schema, problems
-from tilecast._plan import plan_for_array
 from tilecast._planner.request import check_choice, make_request
 from tilecast._shapes import parse_shape
 from tilecast._version import __version__
@@ -154,7 +154,7 @@ async def infer(http: fastapi.Request) -> fastapi.Response:
     document = await _receive_document(exchange)
     job = _plan(exchange, document)
     datatype, carried = inference.carrier(job.dst_dtype)
-    count = math.prod(job.plan.dst.shape)
+    count = math.prod(job.conversion.dst.shape)
     if not document.wants_binary:
         _check_json_limit(count, _MAX_JSON_VALUES, "values in a JSON result")
     source = await _receive_tensor(exchange, job, document.inputs[0])
@@ -164,7 +164,7 @@ async def infer(http: fastapi.Request) -> fastapi.Response:
     headers = job.headers(exchange)
     described = {name.removeprefix("tensor-").replace("-", "_"): v for name, v in headers.items()}
     output = inference.Output(
-        datatype=datatype, shape=list(job.plan.dst.shape), parameters={**described}
+        datatype=datatype, shape=list(job.conversion.dst.shape), parameters={**described}
     )
     response = inference.InferResponse(
         model_name=MODEL, model_version=VERSION, id=document.id, outputs=[output]
@@ -217,15 +217,15 @@ def _plan(exchange: Exchange, document: inference.InferRequest) -> Job:
     request, tensor = make_request(**values), document.inputs[0]
     exchange.notes["operation"] = request.operation
     shape, dtype = parse_shape(tensor.shape, "shape"), parse_dtype(tensor.datatype)
-    plan = plan_for_array(request, shape, dtype.numpy)
-    job = job_for(plan, choose_backend(exchange.service, asked))
+    conversion = conversion_for_array(request, shape, dtype.numpy)
+    job = job_for(conversion, choose_backend(exchange.service, asked))
     job.check_limits(exchange.service)
     return job
 
 
 async def _receive_tensor(
     exchange: Exchange, job: Job, tensor: inference.Input
-) -> Callable[[], raw.Array]:
+) -> Callable[[], Array]:
     stated = tensor.parameters.binary_data_size
     if (stated is None) == (tensor.data is None):
         raise bad_parameter("data", "The input needs either data or binary_data_size.")

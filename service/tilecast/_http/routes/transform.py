@@ -9,6 +9,8 @@ from typing import NamedTuple
 import fastapi
 from pydantic import BaseModel, ConfigDict, Field
 
+from tilecast._buffers import Array
+from tilecast._engine.conversion import conversion_for, conversion_for_array, require_known
 from tilecast._errors import TilecastError
 from tilecast._formats import foreign, npy, raw, safetensors
 from tilecast._http.buffers import Buffer
@@ -17,7 +19,6 @@ from tilecast._http.jobs import Job, choose_backend, job_for
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
 from tilecast._http.replies import NPY, RAW, BufferReply
 from tilecast._http.schema import BINARY, problems
-from tilecast._plan import plan_for, plan_for_array, require_known
 from tilecast._planner.request import Request, check_request, make_request
 from tilecast._shapes import UNKNOWN
 from tilecast_kernels.dtypes import DTYPES
@@ -38,7 +39,7 @@ _REPLY_HEADERS = {
     "Server-Timing": "Milliseconds spent in queue, receive and convert.",
 }
 _QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
-Source = Callable[[], raw.Array]
+Source = Callable[[], Array]
 
 
 class _Query(NamedTuple):
@@ -93,7 +94,7 @@ async def transform(http: fastapi.Request) -> fastapi.Response:
         job, source = await _receive_raw(exchange, query.request, backend, opening)
     kind = _reply_kind(",".join(http.headers.getlist("accept")), NPY if is_npy else RAW)
     data = await job.run(exchange, source, pack_nibbles=kind == RAW)
-    prefix = npy.header_for(job.plan.dst.shape, job.dst_dtype) if kind == NPY else b""
+    prefix = npy.header_for(job.conversion.dst.shape, job.dst_dtype) if kind == NPY else b""
     return BufferReply(exchange, data, kind, job.headers(exchange), prefix)
 
 
@@ -105,8 +106,8 @@ def _refuse_unread(exchange: Exchange, query: _Query, backend: str) -> None:
     elif request.src_dtype is not None:
         job = None
         with contextlib.suppress(TilecastError):  # A .npy header may yet supply what is missing.
-            job = job_for(plan_for(request), backend)
-        if job and job.plan.src.nbytes is not None:
+            job = job_for(conversion_for(request), backend)
+        if job and job.conversion.src.nbytes is not None:
             job.check_limits(service)
     if announced := exchange.body.remaining:
         if announced > service.settings.max_tensor_bytes + npy.MAX_HEADER_SIZE:
@@ -121,7 +122,7 @@ def _check_some_dtype_fits(request: Request, backend: str, service: Service) -> 
         [request.src_dtype] if request.src_dtype else [request.dst_dtype or "bool", *DTYPES]
     ):
         try:
-            job = job_for(plan_for(request._replace(src_dtype=dtype)), backend)
+            job = job_for(conversion_for(request._replace(src_dtype=dtype)), backend)
             return job.check_limits(service)
         except TilecastError as error:
             refusals.append(error)
@@ -134,8 +135,8 @@ async def _receive_raw(
 ) -> tuple[Job, Source]:
     exchange.service.check_limit(exchange.body.remaining or 0, "The body")
     try:
-        job = job_for(require_known(plan_for(request)), backend)
-        src = job.plan.src
+        job = job_for(require_known(conversion_for(request)), backend)
+        src = job.conversion.src
         nbytes = src.nbytes or 0
         room = 2 * nbytes if job.src_dtype.bits == 4 else 0  # To unpack in place, in whole pairs.
         buffer = await job.receive(exchange, nbytes, functools.partial(raw.check_size, src), room)
@@ -144,7 +145,7 @@ async def _receive_raw(
             error.hint = f"The body was read as raw bytes. {other}"
         raise
 
-    def source() -> raw.Array:
+    def source() -> Array:
         values: Buffer = buffer
         if job.src_dtype.bits == 4:
             values = raw.unpack_nibbles(buffer[:nbytes], buffer[: 2 * nbytes])[: job.src_room]
@@ -164,8 +165,8 @@ async def _receive_npy(exchange: Exchange, request: Request, backend: str) -> tu
     size = npy.header_size(await body.peek(npy.PREFIX_SIZE))
     header = npy.read_header(await body.peek(size))
     body.skip(size)
-    job = job_for(plan_for_array(request, header.shape, header.dtype), backend)
-    exchange.notes["operation"] = job.plan._request.operation
+    job = job_for(conversion_for_array(request, header.shape, header.dtype), backend)
+    exchange.notes["operation"] = job.conversion.request.operation
     buffer = await job.receive(exchange, header.nbytes, functools.partial(npy.check_size, header))
     return job, lambda: npy.view(header, buffer, may_overwrite=True)
 
@@ -209,7 +210,7 @@ async def plan(http: fastapi.Request) -> Plan:
     query = _parse(exchange.scope["query_string"])
     exchange.notes["operation"] = query.request.operation
     backend = choose_backend(exchange.service, query.backend)
-    planned = plan_for(query.request)
+    planned = conversion_for(query.request)
     if planned.src.nbytes is not None:
         job_for(planned, backend).check_limits(exchange.service)
     return Plan.model_validate(planned)

@@ -1,0 +1,1 @@
+"""Apply a resolved transfer to arrays. `tilecast.Plan` is its public face."""
