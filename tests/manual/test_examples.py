@@ -78,13 +78,23 @@ def test_the_readmes_first_commands(blocks):
     assert "bin/tilecast serve" in serve and "-m pytest" in test
 
 
-def test_the_walk_through_of_files(blocks):
+def write_the_dump():
     values = np.sin(np.arange(400.0)).astype("float16").reshape(1, 20, 4, 5)
     values[0, 17, 2, 3] = 0.5
     output = dumped(layout("NC1HWC0").pack(values), "NC1HWC0", values.shape)
     Path("Conv2D.conv1.2.9.1700").write_bytes(dump_bytes([output]))
+    return values
+
+
+def test_the_walk_through_of_files(blocks):
+    values = write_the_dump()
     follow(blocks, "docs/files.md")
     assert np.array_equal(np.load("actual.npy"), values)
+
+
+def test_the_walk_through_of_compare(blocks):
+    write_the_dump()
+    follow(blocks, "docs/compare.md")
 
 
 def test_the_walk_through_of_checkpoints(blocks):
