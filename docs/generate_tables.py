@@ -9,7 +9,7 @@ from pathlib import Path
 
 import ml_dtypes
 
-from tilecast import _dtypes
+from tilecast import _dtype_names
 from tilecast._layouts import catalogue
 from tilecast._layouts.model import Layout
 from tilecast_kernels.dtypes import DTYPES, DType
@@ -54,8 +54,10 @@ def _float_row(dtype: DType) -> tuple[str, ...]:
 
 
 def _spelling_row(name: str) -> tuple[str, ...]:
-    in_torch = [spelling for spelling, meant in _dtypes.TORCH_SPELLINGS.items() if meant == name]
-    return f"`{name}`", _codes([*_dtypes.SPELLINGS.get(name, ()), *in_torch])
+    in_torch = [
+        spelling for spelling, meant in _dtype_names.TORCH_SPELLINGS.items() if meant == name
+    ]
+    return f"`{name}`", _codes([*_dtype_names.SPELLINGS.get(name, ()), *in_torch])
 
 
 def _ambiguous_row(spelling: str, readings: dict[str, str]) -> tuple[str, ...]:
@@ -83,9 +85,9 @@ def _tables() -> dict[str, str]:
         ),
         "ambiguous": _table(
             ("Spelling", "Means", "But also"),
-            (_ambiguous_row(*item) for item in _dtypes.AMBIGUOUS.items()),
+            (_ambiguous_row(*item) for item in _dtype_names.AMBIGUOUS.items()),
         ),
-        "dtypes not implemented": _codes(_dtypes.NOT_IMPLEMENTED) + ".",
+        "dtypes not implemented": _codes(_dtype_names.NOT_IMPLEMENTED) + ".",
     }
 
 

@@ -4,21 +4,13 @@ import dataclasses
 import functools
 import re
 
-from tilecast._errors import TilecastError, closest, invalid_parameter, quote
-from tilecast._layouts.catalogue import CATALOGUE, LISTED_NAMES, NOT_IMPLEMENTED, PLAIN_AXES
+from tilecast._errors import invalid_parameter, quote
 from tilecast._layouts.model import MAX_BLOCK, Layout
-from tilecast._layouts.tags import WEIGHT_LETTERS, TagError, recased, tag_pattern
+from tilecast._layouts.names import layout_named
 from tilecast_kernels.dtypes import DType
 
 _MAX_TEXT = 256
 _OPTION_LIMITS = {"c0": MAX_BLOCK, "groups": 2**31 - 1}
-_BY_NAME = {
-    name.lower(): entry.layout
-    for entry in CATALOGUE
-    for name in (entry.layout.name, *entry.aliases)
-}
-_NOT_IMPLEMENTED = {name.lower(): name for name in NOT_IMPLEMENTED}
-_PLAIN_AXES = [sorted(axes) for axes in PLAIN_AXES]
 
 
 def parse_format(text: str, parameter: str = "src_format") -> Layout:
@@ -32,7 +24,7 @@ def parse_format(text: str, parameter: str = "src_format") -> Layout:
 @functools.lru_cache(maxsize=1024)
 def _parse(text: str, parameter: str) -> Layout:
     name, *options = (part.strip() for part in text.split(":"))
-    layout = _named(name, parameter) or _tagged(name, parameter)
+    layout = layout_named(name, parameter)
     values: dict[str, int] = {}
     for option in options:
         key, value = _option(option, layout, parameter)
@@ -42,47 +34,6 @@ def _parse(text: str, parameter: str) -> Layout:
     if groups == 1 and not layout.has_group_axis:
         groups = None
     return dataclasses.replace(layout, c0=values.get("c0"), groups=groups)
-
-
-def _named(name: str, parameter: str) -> Layout | None:
-    folded = name.lower().removeprefix("acl_").removeprefix("format_")
-    axes = folded.translate(WEIGHT_LETTERS)
-    if sorted(axes) in _PLAIN_AXES:
-        return Layout(folded.upper(), " ".join(axes))
-    if folded in _NOT_IMPLEMENTED:
-        raise TilecastError(
-            "not_implemented",
-            f"{_NOT_IMPLEMENTED[folded]} is a real format that tilecast does not convert.",
-            hint="If it is a blocked order of its axes, describe it with a tag, such as nChw16c.",
-            parameter=parameter,
-            alternatives=closest(folded, LISTED_NAMES),
-        )
-    return _BY_NAME.get(folded)
-
-
-def _tagged(name: str, parameter: str) -> Layout:
-    try:
-        return Layout(name, tag_pattern(name))
-    except TagError as error:
-        place = f"at character {error.position + 1}, {error.reason}"
-        if error.past_limit:
-            raise TilecastError(
-                "invalid_request",
-                f"{parameter} {quote(name)} is past a limit: {place}.",
-                parameter=parameter,
-                position=error.position,
-            ) from None
-        suggestions = recased(name) + closest(name, LISTED_NAMES)
-        raise TilecastError(
-            "unknown_format",
-            f"{parameter} {quote(name)} is not a format name, and not a tag: {place}.",
-            hint=f"Did you mean {suggestions[0]}?"
-            if suggestions
-            else "Use a name such as NCHW or FRACTAL_NZ, or a tag such as nChw16c.",
-            parameter=parameter,
-            position=error.position,
-            suggestions=suggestions,
-        ) from None
 
 
 def _option(option: str, layout: Layout, parameter: str) -> tuple[str, int]:

@@ -140,7 +140,8 @@ def read_dtypes(request: Request) -> tuple[DType | None, DType | None]:
         raise invalid_parameter(
             "rounding",
             f"rounding is for casts to integers, and the target is {dst.name}.",
-            "Leave it out: a cast to a float always rounds to nearest even.",
+            "Leave it out: a cast to it always rounds "
+            + ("up, to a power of two." if dst.kind == "exponent" else "to nearest even."),
         )
     return src, dst
 
