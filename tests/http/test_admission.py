@@ -6,8 +6,8 @@ import random
 import pytest
 
 from tilecast import TilecastError
-from tilecast._http import buffers
-from tilecast._http.admission import Budget, Reservation
+from tilecast._executor import buffers
+from tilecast._executor.admission import Budget, Reservation
 
 MB = 1 << 20
 

@@ -8,8 +8,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from tilecast._errors import TilecastError
-from tilecast._http.admission import Reservation
-from tilecast._http.buffers import Buffer
+from tilecast._executor.admission import Reservation
+from tilecast._executor.buffers import Buffer
 from tilecast._http.connection import Wire
 from tilecast._http.inflate import Inflater
 

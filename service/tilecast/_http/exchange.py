@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope
 
 from tilecast._errors import TilecastError
-from tilecast._http.admission import Budget, Reservation
+from tilecast._executor.admission import Budget, Reservation
 from tilecast._http.body import Body
 from tilecast._http.connection import wire_of
 from tilecast._http.settings import Settings

@@ -10,9 +10,9 @@ from tilecast import _dispatch
 from tilecast._buffers import Array
 from tilecast._engine.conversion import Conversion
 from tilecast._engine.run import execute
+from tilecast._executor.buffers import Buffer
 from tilecast._files.stream import array_nbytes
 from tilecast._formats import raw
-from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service
 from tilecast_kernels.dtypes import DTYPES
 

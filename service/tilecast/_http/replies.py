@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tilecast._errors import TilecastError, to_problem, with_context
-from tilecast._http.buffers import POOLED_FROM, Buffer
+from tilecast._executor.buffers import POOLED_FROM, Buffer
 from tilecast._http.exchange import Exchange
 
 PROBLEM = "application/problem+json"

@@ -7,7 +7,7 @@ import logging
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from tilecast import _dispatch
-from tilecast._http.admission import Budget
+from tilecast._executor.admission import Budget
 
 logger = logging.getLogger("tilecast")
 _BUCKETS = (0.0001, 0.0005, 0.0025, 0.01, 0.05, 0.25, 1, 5, 30)

@@ -10,10 +10,10 @@ import fastapi
 
 from tilecast._checkpoints.rules import Rule, make_rule
 from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
+from tilecast._executor.buffers import Buffer
 from tilecast._files import stored, stream
 from tilecast._files.stream import Output, Piece
 from tilecast._formats import foreign, safetensors
-from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.jobs import Job, choose_backend
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query

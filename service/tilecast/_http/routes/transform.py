@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from tilecast._buffers import Array
 from tilecast._engine.conversion import conversion_for, conversion_for_array, require_known
 from tilecast._errors import TilecastError
+from tilecast._executor.buffers import Buffer
 from tilecast._formats import foreign, npy, raw, safetensors
-from tilecast._http.buffers import Buffer
 from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.jobs import Job, choose_backend, job_for
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query

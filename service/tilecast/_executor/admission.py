@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast._errors import TilecastError
-from tilecast._http.buffers import POOLED_FROM, Block, Buffer, Pool
+from tilecast._executor.buffers import POOLED_FROM, Block, Buffer, Pool
 
 # A request that waits has up to 640 KiB of its body in buffers that the budget does not count.
 _BUDGET_PER_WAITER = 4 << 20

@@ -1,0 +1,1 @@
+"""Run batches of conversions under one budget of memory. Nothing here knows HTTP."""
