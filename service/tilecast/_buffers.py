@@ -4,6 +4,6 @@ from typing import Any
 
 import numpy as np
 
-# Anything with the buffer protocol whose items are bytes: bytes, mmap, a flat uint8 array.
+# Anything with the buffer protocol whose items are bytes: bytes, or a flat uint8 array.
 Bytes = Any
 Array = np.ndarray[Any, Any]

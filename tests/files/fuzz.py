@@ -4,7 +4,6 @@ For a longer run than the tests make: `python -m tests.files.fuzz ROUNDS [SEED]`
 """
 
 import collections
-import contextlib
 import json
 import random
 import sys
@@ -22,6 +21,7 @@ from tilecast._checkpoints.task import Task
 from tilecast._errors import to_problem
 from tilecast._files import convert, stream
 from tilecast._files.opening import open_file
+from tilecast._files.reading import allocate
 from tilecast._planner.request import Request
 
 FROZEN = Path(__file__).with_name("data") / "stored_format_1.safetensors"
@@ -99,7 +99,7 @@ def damaged_dump(rng):
 
 def check_output(output, data):
     if output.nbytes < MAX_RESULT:
-        buffer = stream.allocate(output.buffer_nbytes)
+        buffer = allocate(output.buffer_nbytes)
         chunks = stream.chunks(output.pieces, data, stream.on_backend("numpy"), buffer)
         safetensors.deserialize(output.header + b"".join(chunk.tobytes() for chunk in chunks))
 
@@ -119,8 +119,6 @@ def fuzz(make, path, rounds, seed=0):
     rng, outcomes = random.Random(seed), collections.Counter()
     for _ in range(rounds):
         data = make(rng)
-        with contextlib.suppress(FileNotFoundError):
-            path.unlink()  # Rewriting in place would pull the data from under the last mapping.
         path.write_bytes(data)
         try:
             check(path)

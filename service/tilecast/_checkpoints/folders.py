@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tilecast._errors import TilecastError, quote
 from tilecast._files import disk
+from tilecast._files.reading import FileReader
 from tilecast._formats.safetensors import MAX_TEXT_SIZE
 
 SHARD_SUFFIX = ".safetensors"
@@ -104,7 +105,7 @@ def _choose(names: list[str]) -> str:
 
 
 def _read_index(path: Path) -> Index:
-    encoded = disk.map_file(path)
+    encoded = FileReader(path)
     with disk.accessing(path, "read"):
         if len(encoded) > MAX_TEXT_SIZE:
             raise _invalid(f"Its index is over {MAX_TEXT_SIZE} bytes long.")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tilecast._buffers import Bytes
 from tilecast._checkpoints import folders, shard
 from tilecast._checkpoints.shard import Advance, Shard
 from tilecast._checkpoints.task import Task
@@ -13,6 +12,7 @@ from tilecast._errors import TilecastError
 from tilecast._files import disk, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX
 from tilecast._files.opening import TensorFile, open_safetensors
+from tilecast._files.reading import FileReader, MemoryReader, Reader
 
 # Writes the shards, and says of each whether it had to.
 Writer = Callable[[Sequence[Shard], Advance], list[bool]]
@@ -30,10 +30,7 @@ class Outcome(NamedTuple):
 
 
 def read_headers(checkpoint: folders.Checkpoint) -> list[TensorFile]:
-    """The shards without their data, which would hold a file open for each."""
-    files = [
-        open_safetensors(checkpoint.folder / name)._replace(data=b"") for name in checkpoint.shards
-    ]
+    files = [open_safetensors(checkpoint.folder / name) for name in checkpoint.shards]
     if index := checkpoint.index:
         names = ({tensor.name for tensor in file.tensors} for file in files)
         with disk.accessing(checkpoint.folder / index.name, "read"):
@@ -43,7 +40,6 @@ def read_headers(checkpoint: folders.Checkpoint) -> list[TensorFile]:
 
 def plan(source: Path, out: str, task: Task, backend: str) -> Job:
     checkpoint = folders.find(source)
-    editions = [shard.edition_of(checkpoint.folder / name) for name in checkpoint.shards]
     files = read_headers(checkpoint)
     with disk.accessing(source, "read"):
         tensors = [tensor for file in files for tensor in file.tensors]
@@ -51,12 +47,12 @@ def plan(source: Path, out: str, task: Task, backend: str) -> Job:
     target, paths = _targets(checkpoint, out)
     index = checkpoint.index and target / checkpoint.index.name
     shards = []
-    for file, path, edition in zip(files, paths, editions, strict=True):
-        data = disk.map_file(file.path)
+    for file, path in zip(files, paths, strict=True):
         with disk.accessing(file.path, "read"):
-            pieces = [task.screen(task.plan(tensor), data) for tensor in file.tensors]
+            pieces = [task.screen(task.plan(tensor), file.data) for tensor in file.tensors]
             output = stream.as_safetensors(pieces, file.metadata, has_entry=not task.unpacks)
-        shards.append(Shard(file.path, path, edition, output, backend, index))
+        assert isinstance(file.data, FileReader)
+        shards.append(Shard(file.path, path, file.data, output, backend, index))
     return Job(checkpoint, target, shards)
 
 
@@ -123,7 +119,7 @@ def run(job: Job, writer: Writer, advance: Advance) -> Outcome:
     if index := checkpoint.index:
         total = sum(each.output.nbytes - len(each.output.header) for each in job.shards)
         text, path = index.with_total_size(total), job.target / index.name
-        if not _holds(path, text):
+        if not _holds(path, MemoryReader(text)):
             with disk.replacing(path, len(text)) as file:
                 file.write(text)
     return Outcome(written, kept)
@@ -131,14 +127,17 @@ def run(job: Job, writer: Writer, advance: Advance) -> Outcome:
 
 def _copy(source: Path, target: Path) -> bool:
     """False where the target has other contents, which may be the user's own work and so stay."""
-    data = disk.map_file(source)
+    data = FileReader(source)
     if os.path.lexists(target):
         return _holds(target, data)
     with disk.replacing(target, len(data)) as file:
-        file.writelines(chunk.data for chunk in stream.passed_through(data, 0, len(data)))
+        file.writelines(chunk.data for chunk in data.slices(0, len(data)))
     return True
 
 
-def _holds(path: Path, data: Bytes) -> bool:
+def _holds(path: Path, data: Reader) -> bool:
     with disk.accessing(path, "read"):
-        return path.is_file() and memoryview(disk.map_file(path)) == memoryview(data)
+        if not path.is_file() or len(held := FileReader(path)) != len(data):
+            return False
+        pairs = zip(held.slices(0, len(data)), data.slices(0, len(data)), strict=True)
+        return all(ours.tobytes() == theirs.tobytes() for ours, theirs in pairs)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tilecast._buffers import Array
 from tilecast._files import disk, stream
+from tilecast._files.reading import FileReader, allocate
 from tilecast._version import __version__
 
 Advance = Callable[[int], object]  # Told of each further count of bytes.
@@ -19,21 +20,16 @@ _BOOT = Path("/proc/sys/kernel/random/boot_id")
 class Shard(NamedTuple):
     source: Path
     target: Path
-    edition: tuple[int, int]  # Of the source, when it was planned.
+    data: FileReader  # The source, as it was when it was planned.
     output: stream.Output
     backend: str
     index_path: Path | None  # OUT's, which must not vouch for a mix of old shards and new.
 
 
-def edition_of(path: Path) -> tuple[int, int]:
-    with disk.accessing(path, "read"):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns
-
-
 def write(shard: Shard, advance: Advance = lambda nbytes: None) -> bool:
     """False if the shard was done already."""
     output = shard.output
+    shard.data.check_unchanged()
     if _has_receipt(shard):
         advance(output.nbytes)
         return False
@@ -53,19 +49,11 @@ def write(shard: Shard, advance: Advance = lambda nbytes: None) -> bool:
 
 
 def _chunks(shard: Shard) -> Iterator[Array]:
-    data = disk.map_file(shard.source)
     with disk.accessing(shard.source, "read"):
-        _check_unchanged(shard)
-        buffer = stream.allocate(shard.output.buffer_nbytes)
+        buffer = allocate(shard.output.buffer_nbytes)
         yield from stream.chunks(
-            shard.output.pieces, data, stream.on_backend(shard.backend), buffer
+            shard.output.pieces, shard.data, stream.on_backend(shard.backend), buffer
         )
-        _check_unchanged(shard)
-
-
-def _check_unchanged(shard: Shard) -> None:
-    if edition_of(shard.source) != shard.edition:
-        raise OSError("it changed while the job ran")
 
 
 def _is_identical(shard: Shard) -> bool:
@@ -89,11 +77,11 @@ def _has_receipt(shard: Shard) -> bool:
 
 
 def _receipt(shard: Shard) -> bytes:
-    source, target = shard.source.stat(), shard.target.stat()
+    target = shard.target.stat()
     facts = (
         __version__,
         _BOOT.read_bytes(),  # A power cut may have kept the attribute and lost the data.
-        (shard.edition, source.st_dev, source.st_ino, source.st_ctime_ns),
+        shard.data.edition,
         (target.st_ino, target.st_size, target.st_mtime_ns),
         [piece.conversion and piece.conversion.request for piece in shard.output.pieces],
     )

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilecast._buffers import Bytes
 from tilecast._checkpoints.rules import Rule, check_patterns, first_choosing
 from tilecast._engine.conversion import Conversion, conversion_for
 from tilecast._engine.run import execute
 from tilecast._errors import TilecastError
-from tilecast._files import disk, stored
+from tilecast._files import stored
+from tilecast._files.reading import Reader
 from tilecast._files.stream import Piece
 from tilecast._files.tensor import (
     is_blocked,
@@ -55,7 +55,7 @@ class Task(NamedTuple):
         except TilecastError as error:
             return self._refused(tensor, error)
 
-    def screen(self, piece: Piece, data: Bytes) -> Piece:
+    def screen(self, piece: Piece, data: Reader) -> Piece:
         """Where the values decide, as with overflow=error, they do before anything is written."""
         tensor, conversion = piece.source, piece.conversion
         if conversion and self.unpacks:
@@ -81,13 +81,12 @@ class Task(NamedTuple):
         return Piece(tensor, tensor, skipped=error.with_traceback(None))
 
 
-def _has_misfits(tensor: Tensor, conversion: Conversion, data: Bytes) -> bool:
-    with disk.paged_in(data, tensor.start, tensor.nbytes):
-        values, cast = read_values(tensor, data, conversion.src), conversion.transfer.cast
-        return find_misfits(values.reshape(-1).view(cast.src.raw), cast)[0] > 0
+def _has_misfits(tensor: Tensor, conversion: Conversion, data: Reader) -> bool:
+    values, cast = read_values(tensor, data, conversion.src), conversion.transfer.cast
+    return find_misfits(values.reshape(-1).view(cast.src.raw), cast)[0] > 0
 
 
-def _kept_finite(piece: Piece, conversion: Conversion, data: Bytes) -> Piece:
+def _kept_finite(piece: Piece, conversion: Conversion, data: Reader) -> Piece:
     """Packing may have rounded float16's 65504, a usual mask value, up to 65536."""
     rounded_up = conversion.dst.dtype == "float16" and conversion.src.dtype in (
         "bfloat16",

@@ -50,6 +50,7 @@ def convert(
     from tilecast._files import disk, stream
     from tilecast._files.convert import output_kind, plan_output
     from tilecast._files.opening import open_file
+    from tilecast._files.reading import allocate
 
     request = make_request(
         src_format, dst_format, src_dtype=src_dtype, dst_dtype=dst_dtype, src_shape=src_shape,
@@ -67,7 +68,7 @@ def convert(
     if len(planned) > 1:
         for result, conversion in planned:
             warn_if_integers_are_cast(result.name, conversion, "tensor")
-    buffer = stream.allocate(output.buffer_nbytes)
+    buffer = allocate(output.buffer_nbytes)
 
     def chunks() -> Iterator[Any]:
         with disk.accessing(source, "read"):  # Or a refusal would name OUT.

@@ -94,7 +94,7 @@ def as_text(job: Job, task: Task, outcome: Outcome | None) -> None:
         f"{actions.count('passed')} passed through",
         *([f"{actions.count('skipped')} skipped"] if task.skips else []),
     ]
-    before = sum(shard.edition[0] for shard in job.shards)
+    before = sum(len(shard.data) for shard in job.shards)
     after = sum(shard.output.nbytes for shard in job.shards)
     say(f"{', '.join(counts)}: {show_bytes(before)} -> {show_bytes(after)} in {job.target}")
     if outcome and not all(outcome.written):

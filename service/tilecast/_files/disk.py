@@ -1,9 +1,8 @@
-"""Files on disk: inputs are mapped, and an output appears whole or not at all."""
+"""Files on disk: the system's errors become ours, and an output appears whole or not at all."""
 
 import contextlib
 import errno
 import glob
-import mmap
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -44,28 +43,6 @@ def require_regular(path: Path) -> None:
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):
         raise OSError(f"it is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}")
-
-
-def map_file(path: Path) -> mmap.mmap | bytes:
-    """The mapping lasts as long as anything refers to it."""
-    with accessing(path, "read"):
-        require_regular(path)
-        with path.open("rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                return b""
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-@contextlib.contextmanager
-def paged_in(data: object, start: int, nbytes: int) -> Iterator[None]:
-    """Read a part of a mapping ahead, and afterwards take it out of this process's memory."""
-    if not (isinstance(data, mmap.mmap) and nbytes and hasattr(mmap, "MADV_DONTNEED")):
-        yield
-        return
-    before = start % mmap.PAGESIZE
-    data.madvise(mmap.MADV_WILLNEED, start - before, nbytes + before)
-    yield
-    data.madvise(mmap.MADV_DONTNEED, start - before, nbytes + before)
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._ascend import dump
-from tilecast._buffers import Bytes
 from tilecast._errors import TilecastError, closest, quote
 from tilecast._files import disk, stored
+from tilecast._files.reading import FileReader, Reader
 from tilecast._formats import foreign, npy, safetensors
 from tilecast._formats.record import Tensor
 
@@ -18,7 +18,7 @@ _NAMES_SEARCHED = 5000  # difflib takes about a second over this many.
 class TensorFile(NamedTuple):
     path: Path
     kind: str  # npy, raw, safetensors or dump.
-    data: Bytes
+    data: Reader
     tensors: list[Tensor]
     metadata: dict[str, str]
     has_entry: bool = False  # Of stored format 1.
@@ -26,7 +26,7 @@ class TensorFile(NamedTuple):
 
 def open_file(path: Path) -> TensorFile:
     """The contents say what a file is, unless its name ends in `.raw`."""
-    data, suffix = disk.map_file(path), path.suffix.lower()
+    data, suffix = FileReader(path), path.suffix.lower()
     with disk.accessing(path, "read"):
         if suffix != ".raw":
             if npy.is_npy(data):
@@ -44,18 +44,18 @@ def open_file(path: Path) -> TensorFile:
 
 
 def open_safetensors(path: Path) -> TensorFile:
-    data = disk.map_file(path)
+    data = FileReader(path)
     with disk.accessing(path, "read"):
         return _read_safetensors(path, data)
 
 
-def _read_safetensors(path: Path, data: Bytes) -> TensorFile:
+def _read_safetensors(path: Path, data: Reader) -> TensorFile:
     header = safetensors.read_header(data)
     safetensors.check_size(header, len(data) - header.size)
     return TensorFile(path, "safetensors", data, *stored.read(header, header.size))
 
 
-def _read_npy(path: Path, data: Bytes) -> TensorFile:
+def _read_npy(path: Path, data: Reader) -> TensorFile:
     header = npy.read_header(data)
     npy.check_size(header, len(data) - header.size)
     dtype = None if header.dtype.kind == "V" else header.dtype.name

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast._arrays import CarrierArrays
-from tilecast._buffers import Array, Bytes
+from tilecast._buffers import Array
 from tilecast._dispatch import BACKEND_CHOICES, require
 from tilecast._engine.conversion import Conversion
 from tilecast._engine.run import execute
 from tilecast._errors import TilecastError, with_context
-from tilecast._files import disk, stored
+from tilecast._files import stored
+from tilecast._files.reading import Reader, Scratch
 from tilecast._files.tensor import naming, read_values
 from tilecast._formats import raw
 from tilecast._formats.record import Tensor
@@ -79,37 +80,24 @@ def on_backend(backend: str) -> Convert:
     )
 
 
-def allocate(nbytes: int) -> Array:
-    try:
-        return np.empty(nbytes, np.uint8)
-    except (MemoryError, ValueError) as error:
-        detail = f"There is not enough memory for a result of {nbytes} bytes."
-        raise TilecastError("too_large", detail, component="memory", limit=None) from error
-
-
 def chunks(
-    pieces: Iterable[Piece], data: Bytes, convert: Convert, buffer: Array
+    pieces: Iterable[Piece], data: Reader, convert: Convert, buffer: Array
 ) -> Iterator[Array]:
     """The bytes after the header. Each chunk is good only until the next is asked for."""
     buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
+    scratch = Scratch()
     for source, result, conversion, _ in pieces:
         if conversion is None:
-            yield from passed_through(data, source.start, source.nbytes)
+            yield from data.slices(source.start, source.nbytes, scratch)
             continue
         dtype = DTYPES[conversion.dst.dtype]
         out = np.ndarray(conversion.dst.shape, dtype.carrier, buffer)
-        with naming(source), disk.paged_in(data, source.start, source.nbytes):
-            convert(conversion, read_values(source, data, conversion.src), out)
+        with naming(source):
+            convert(conversion, read_values(source, data, conversion.src, scratch), out)
         if (
             result.nbytes == conversion.dst.nbytes
         ):  # Unlike in a .npy, 4-bit values then go in pairs.
             raw.to_bytes(out, dtype, may_overwrite=True)
         for start in range(0, result.nbytes, _SLICE):
             yield buffer[start : min(start + _SLICE, result.nbytes)]
-
-
-def passed_through(data: Bytes, start: int, nbytes: int) -> Iterator[Array]:
-    for offset in range(start, start + nbytes, _SLICE):
-        count = min(_SLICE, start + nbytes - offset)
-        with disk.paged_in(data, offset, count):
-            yield np.frombuffer(data, np.uint8, count, offset)
+    data.check_unchanged()

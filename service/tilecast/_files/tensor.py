@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from tilecast._buffers import Array, Bytes
+from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype
 from tilecast._engine.conversion import (
     Conversion,
@@ -12,6 +12,7 @@ from tilecast._engine.conversion import (
     require_known,
 )
 from tilecast._errors import TilecastError, invalid_parameter, with_context
+from tilecast._files.reading import Reader, Scratch
 from tilecast._formats import npy, raw
 from tilecast._formats.record import Tensor
 from tilecast._layouts.parse import parse_format
@@ -86,9 +87,12 @@ def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
     return conversion
 
 
-def read_values(tensor: Tensor, data: Bytes, source: Descriptor) -> Array:
-    """The array that a plan with this source takes, over the file's own bytes where it can be."""
-    stored = memoryview(data)[tensor.start : tensor.start + tensor.nbytes]
+def read_values(
+    tensor: Tensor, data: Reader, source: Descriptor, scratch: Scratch | None = None
+) -> Array:
+    """The array that a plan with this source takes. With `scratch`, it lasts until its next use."""
     if tensor.npy_header:
-        return npy.view(tensor.npy_header, stored)
-    return raw.read(stored[: source.nbytes], source)
+        return npy.view(tensor.npy_header, data.read(tensor.start, tensor.nbytes, scratch))
+    return raw.read(
+        data.read(tensor.start, min(tensor.nbytes, source.nbytes or 0), scratch), source
+    )

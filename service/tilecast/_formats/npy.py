@@ -66,7 +66,7 @@ def read_header(data: Bytes) -> Header:
     if len(data) < size:
         raise _cut_short(len(data))
     # Every header that is accepted is ASCII, so the versions' encodings need no telling apart.
-    text = bytes(data[_text_start(data) : size]).decode("latin-1")
+    text = bytes(data[_text_start(data[:PREFIX_SIZE]) : size]).decode("latin-1")
     try:
         with warnings.catch_warnings(action="ignore"):
             fields = ast.literal_eval(_PYTHON2_LONG.sub("", text).strip())

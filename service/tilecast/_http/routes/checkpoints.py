@@ -12,6 +12,7 @@ from tilecast._checkpoints.rules import Rule, make_rule
 from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
 from tilecast._executor.buffers import Buffer
 from tilecast._files import stored, stream
+from tilecast._files.reading import MemoryReader
 from tilecast._files.stream import Output, Piece
 from tilecast._formats import foreign, safetensors
 from tilecast._http.exchange import Exchange, exchange_of
@@ -101,13 +102,13 @@ class _File:
         return job.scratch + job.src_room * copied
 
     def screen(self, data: Buffer) -> None:
-        self._pieces = [self._task.screen(piece, data) for piece in self._pieces]
+        self._pieces = [self._task.screen(piece, MemoryReader(data)) for piece in self._pieces]
         self.output = self._lay_out()
 
     def convert(self, data: Buffer, buffer: Buffer, result: Buffer) -> None:
         end = 0
         for chunk in stream.chunks(
-            self.output.pieces, data, stream.on_backend(self._backend), buffer
+            self.output.pieces, MemoryReader(data), stream.on_backend(self._backend), buffer
         ):
             result[end : end + chunk.size] = chunk
             end += chunk.size
