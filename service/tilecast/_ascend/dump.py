@@ -5,13 +5,17 @@ from typing import Any, NamedTuple
 from tilecast._ascend.schema import DTYPE_NAMES, FORMAT_NAMES, parse_header
 from tilecast._buffers import Bytes
 from tilecast._errors import TilecastError
-from tilecast._formats.record import Tensor
+from tilecast._formats.record import Original, Tensor
 from tilecast._formats.safetensors import is_shape
 from tilecast._layouts.catalogue import COMMON_ORDERS
 from tilecast._shapes import Shape
 
 _PREFIX_SIZE = 8
 _MAX_HEADER_SIZE = 1 << 20  # A tensor takes under 100 bytes of it.
+
+
+class DumpTensor(Tensor):
+    """Its bytes may run on past its values, and its original shape may have no axis order."""
 
 
 class Dump(NamedTuple):
@@ -51,10 +55,10 @@ def _tensor(name: str, index: int, start: int, fields: Any) -> Tensor:
     if format in COMMON_ORDERS and shape is not None and len(shape) != len(format):
         format = "ND"  # NCHW is also what a tensor of any rank has when nobody set its format.
     dtype = DTYPE_NAMES.get(fields.dtype, f"dump dtype {fields.dtype}")
-    return Tensor(
-        name, index, start, fields.size, dtype, shape, format, padded=True,
-        original_format=_original_order(fields), original_shape=original_shape,
-    )  # fmt: skip
+    original = Original(_original_order(fields), shape=original_shape)
+    return DumpTensor(
+        name, index, start, fields.size, dtype, shape, format=format, original=original
+    )
 
 
 def _shape(message: Any) -> Shape | None:

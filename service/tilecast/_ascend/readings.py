@@ -48,7 +48,7 @@ def readings(source: Request, plain: Shape, order: str | None = None) -> list[Re
 
 
 def dump_readings(tensor: Tensor, request: Request) -> list[Reading]:
-    if tensor.original_shape is None:
+    if tensor.original.shape is None:
         return []
     source = Request(
         request.src_format,
@@ -56,7 +56,7 @@ def dump_readings(tensor: Tensor, request: Request) -> list[Reading]:
         src_shape=tensor.shape if request.src_shape is None else request.src_shape,
         logical_shape=request.logical_shape,
     )
-    return readings(source, tensor.original_shape, tensor.original_format)
+    return readings(source, tensor.original.shape, tensor.original.format)
 
 
 def without_ones(shape: Shape) -> Shape:

@@ -100,10 +100,10 @@ def _kept_finite(piece: Piece, conversion: Conversion, data: Reader) -> Piece:
 
 
 def _packed(tensor: Tensor, request: Request) -> Piece:
-    if tensor.format != tensor.original_format:
+    if tensor.format != tensor.original.format:
         raise TilecastError(
             "invalid_request",
-            f"The tensor is already packed, from {tensor.original_format} to {tensor.format}.",
+            f"The tensor is already packed, from {tensor.original.format} to {tensor.format}.",
             component="checkpoint",
             operation=request.operation,
             hint="Pack the original, or unpack this file first.",
@@ -117,20 +117,21 @@ def _packed(tensor: Tensor, request: Request) -> Piece:
             error.hint = None  # It asks for another shape, but this one is the file's.
         raise
     result = tensor.after(conversion)
-    if tensor.original_dtype:  # An earlier pack has cast it, and unpack goes back to before that.
-        result = dataclasses.replace(result, original_dtype=tensor.original_dtype)
+    if tensor.original.dtype:  # An earlier pack has cast it, and unpack goes back to before that.
+        original = result.original._replace(dtype=tensor.original.dtype)
+        result = dataclasses.replace(result, original=original)
     return Piece(tensor, result, conversion)
 
 
 def _unpacked(tensor: Tensor) -> Piece:
     request = Request(
         tensor.format,
-        tensor.original_format,
-        dst_dtype=tensor.original_dtype,
-        dst_shape=tensor.original_shape,
+        tensor.original.format,
+        dst_dtype=tensor.original.dtype,
+        dst_shape=tensor.original.shape,
         logical_shape=tensor.logical_shape,
         # This float8 has infinities, which the default would clamp on their way back.
-        overflow="ieee" if tensor.original_dtype == "float8_e5m2" else None,
+        overflow="ieee" if tensor.original.dtype == "float8_e5m2" else None,
     )
     conversion = plan_for_tensor(tensor, request)
     result = tensor.after(conversion).as_its_own_original()

@@ -8,11 +8,11 @@ import typer
 from tilecast._cli import options
 from tilecast._cli.output import counted, say, say_json, say_table, show_bytes
 from tilecast._cli.tensors import as_document, as_text
+from tilecast._formats.record import NpyTensor, Tensor
 from tilecast._shapes import show_shape
 
 if TYPE_CHECKING:
     from tilecast._files.opening import TensorFile
-    from tilecast._formats.record import Tensor
 
 _KINDS = {"npy": ".npy", "dump": "Ascend dump", "safetensors": "safetensors"}
 _VALUE_SHOWN = 200
@@ -52,14 +52,13 @@ def inspect(
             _say_tensors(file)
 
 
-def _document(file: "TensorFile", tensor: "Tensor") -> dict[str, Any]:
-    originals = ("original_format", "original_dtype", "original_shape")
+def _document(file: "TensorFile", tensor: Tensor) -> dict[str, Any]:
     return {
         "name": tensor.name,
         "index": tensor.index or 0,
         "path": str(file.path),
         **as_document(tensor),
-        **{field: getattr(tensor, field) for field in originals},
+        **{f"original_{field}": value for field, value in tensor.original._asdict().items()},
     }
 
 
@@ -70,7 +69,8 @@ def _heading(file: "TensorFile") -> list[str]:
     facts = [_KINDS[file.kind], counted(len(file.tensors), "tensor"), show_bytes(nbytes)]
     if file.has_entry:
         facts.append("stored format 1")
-    if header := file.kind == "npy" and file.tensors[0].npy_header:
+    if file.kind == "npy" and isinstance(tensor := file.tensors[0], NpyTensor):
+        header = tensor.header
         facts += ["Fortran order"] * header.fortran_order + ["big-endian"] * header.big_endian
         if header.dtype.kind == "V":
             facts.append(f"{header.dtype.itemsize}-byte void (name its dtype with --src-dtype)")
@@ -81,10 +81,10 @@ def _heading(file: "TensorFile") -> list[str]:
     return [f"{file.path}: {', '.join(facts)}", *metadata]
 
 
-def _original(tensor: "Tensor") -> str:
+def _original(tensor: Tensor) -> str:
     if tensor == tensor.as_its_own_original():
         return ""
-    return as_text(tensor.original_format, tensor.original_dtype, tensor.original_shape)
+    return as_text(*tensor.original)
 
 
 def _say_tensors(file: "TensorFile") -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast._ascend.dump import DumpTensor
 from tilecast._ascend.readings import ambiguity, dump_readings, readings, without_ones
 from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype, stored_dtype
@@ -25,7 +26,7 @@ from tilecast._files.tensor import (
     read_values,
     with_recorded_layout,
 )
-from tilecast._formats.record import Tensor
+from tilecast._formats.record import NpyTensor, Tensor
 from tilecast._layouts.catalogue import PLAIN_AXES
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
@@ -60,8 +61,8 @@ class Side:
     @property
     def dtype(self) -> DType:
         named = self.request.src_dtype
-        if self.tensor.npy_header:
-            return stored_dtype(self.tensor.npy_header.dtype, named)
+        if isinstance(self.tensor, NpyTensor):
+            return stored_dtype(self.tensor.header.dtype, named)
         return parse_dtype(named or self.tensor.dtype)
 
     def learn(self, **facts: Any) -> None:
@@ -92,8 +93,7 @@ class Side:
             and tensor.shape is not None
             and math.prod(stated) == math.prod(tensor.shape)
         ):
-            header = tensor.npy_header and tensor.npy_header._replace(shape=stated)
-            tensor = dataclasses.replace(tensor, shape=stated, npy_header=header)
+            tensor = dataclasses.replace(tensor, shape=stated)
         with self.reading():
             return plan_for_tensor(tensor, request)
 
@@ -136,7 +136,11 @@ def describe(actual: Side, golden: Side) -> None:
         if side.request.src_format is None and other.request.src_format is not None:
             side.learn(src_format=_format_beside(side, other))
     for side in (actual, golden):
-        if side.tensor.padded and is_blocked(side.format) and side.request.logical_shape is None:
+        if (
+            isinstance(side.tensor, DumpTensor)
+            and is_blocked(side.format)
+            and side.request.logical_shape is None
+        ):
             shapes = {r.logical_shape for r in dump_readings(side.tensor, side.request)}
             side.learn(logical_shape=shapes.pop() if len(shapes) == 1 else None)
 
@@ -144,12 +148,12 @@ def describe(actual: Side, golden: Side) -> None:
 def _format_beside(side: Side, other: Side) -> str:
     """A side with no layout has the other's, or is the plain tensor that packs to the other."""
     shape, tensor = side.shape, other.tensor
-    recorded = shape is not None and tensor.original_shape == shape
-    recorded = recorded and not is_blocked(tensor.original_format)
-    if recorded and (order := tensor.original_format):
+    recorded = shape is not None and tensor.original.shape == shape
+    recorded = recorded and not is_blocked(tensor.original.format)
+    if recorded and (order := tensor.original.format):
         # A dump's order may be a default that fits no such shape, and is only one of the readings.
         fits = len(order) == len(shape or ()) and not is_blocked(other.format)
-        if fits or not tensor.padded:
+        if fits or not isinstance(tensor, DumpTensor):
             return order
     if not is_blocked(other.format):
         alike = shape is None or other.shape is None or len(shape) in (1, len(other.shape))
@@ -160,7 +164,7 @@ def _format_beside(side: Side, other: Side) -> str:
         return other.format
     flat = tensor.nbytes * 8 // other.dtype.bits
     source = other.request._replace(src_dtype=other.dtype.name, src_shape=other.shape or (flat,))
-    found = readings(source, shape, tensor.original_format if recorded else None)
+    found = readings(source, shape, tensor.original.format if recorded else None)
     if len(found) > 1:
         flags = " or ".join(dict.fromkeys(f"{side.flag_prefix}-format {r.format}" for r in found))
         with side.reading():

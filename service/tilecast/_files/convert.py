@@ -5,6 +5,7 @@ import dataclasses
 import math
 from pathlib import Path
 
+from tilecast._ascend.dump import DumpTensor
 from tilecast._ascend.readings import ambiguity, dump_readings, without_ones
 from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._files import disk, stored
@@ -47,13 +48,17 @@ def plan_output(file: TensorFile, name: str | None, request: Request, kind: str)
             result = dataclasses.replace(piece.result, nbytes=math.prod(shape) * dtype.itemsize)
             return Output(npy.header_for(shape, dtype), [piece._replace(result=result)])
         # An operator's optional input that was not given has a description but no bytes.
-        every = [t for t in file.tensors if t.nbytes or t.dtype in DTYPES or not t.padded]
+        every = [
+            t
+            for t in file.tensors
+            if t.nbytes or t.dtype in DTYPES or not isinstance(t, DumpTensor)
+        ]
         pieces = []
         for tensor in every if name is None else [pick(file, name)]:
             piece = _plan_piece(tensor, request)
             result = dataclasses.replace(piece.result, name=name or tensor.name)
             if _keeps_its_original(piece):
-                result = result.with_original_of(tensor)
+                result = dataclasses.replace(result, original=tensor.original)
             elif result.format == "ND" and not stored.needs_record(result):
                 result = dataclasses.replace(result, format=None)
             pieces.append(piece._replace(result=result))
@@ -63,11 +68,15 @@ def plan_output(file: TensorFile, name: str | None, request: Request, kind: str)
 def _keeps_its_original(piece: Piece) -> bool:
     """Whether `unpack` can still take the result back to where an earlier `pack` began."""
     packed, conversion = piece.source, piece.conversion
-    if packed.padded or conversion is None or conversion.src.format != packed.format:
+    if (
+        isinstance(packed, DumpTensor)
+        or conversion is None
+        or conversion.src.format != packed.format
+    ):
         return False
     if conversion.dst.format == packed.format:
         return conversion.dst.shape == packed.shape
-    formats = (packed.original_format or "ND", packed.format, conversion.dst.format)
+    formats = (packed.original.format or "ND", packed.format, conversion.dst.format)
     # A positional format takes a plain one's axes as stored, so a mix could reorder them.
     return (
         is_blocked(conversion.dst.format)
@@ -81,15 +90,15 @@ def _plan_piece(tensor: Tensor, request: Request) -> Piece:
         describing(request._replace(src_format=request.src_format or tensor.format)),
     ):
         request = with_recorded_layout(tensor, request)
-        unpacks = tensor.padded and is_blocked(request.src_format)
+        unpacks = isinstance(tensor, DumpTensor) and is_blocked(request.src_format)
         to_original = unpacks and request.dst_format is None
         if unpacks:
             request = _with_original_shape(tensor, request)
-        elif tensor.padded:
+        elif isinstance(tensor, DumpTensor):
             request = _in_original_order(tensor, request)
         conversion = plan_for_tensor(tensor, request)
     result = tensor.after(conversion)
-    original, shape = tensor.original_shape if to_original else None, conversion.dst.shape
+    original, shape = tensor.original.shape if to_original else None, conversion.dst.shape
     if original and original != shape and without_ones(original) == without_ones(shape):
         result = dataclasses.replace(result, format="ND", shape=original, logical_shape=original)
     return Piece(
@@ -101,8 +110,8 @@ def _plan_piece(tensor: Tensor, request: Request) -> Piece:
 
 def _in_original_order(tensor: Tensor, request: Request) -> Request:
     """A dump's plain tensor may have been transposed, as from NCHW to NHWC."""
-    if tensor.original_format and request.dst_format is None and request.dst_shape is None:
-        back = request._replace(dst_format=tensor.original_format, dst_shape=tensor.original_shape)
+    if tensor.original.format and request.dst_format is None and request.dst_shape is None:
+        back = request._replace(dst_format=tensor.original.format, dst_shape=tensor.original.shape)
         with contextlib.suppress(TilecastError):
             if request.src_format == tensor.format and plan_for_tensor(tensor, back):
                 return back
@@ -117,7 +126,7 @@ def _with_original_shape(tensor: Tensor, request: Request) -> Request:
         and not is_blocked(request.dst_format)
     ):
         return request
-    found, original = dump_readings(tensor, request), tensor.original_shape
+    found, original = dump_readings(tensor, request), tensor.original.shape
     if request.dst_format is None and request.dst_shape is not None:
         raise invalid_parameter(
             "dst_format",

@@ -9,7 +9,7 @@ from tilecast._errors import TilecastError, closest, quote
 from tilecast._files import disk, stored
 from tilecast._files.reading import FileReader, Reader
 from tilecast._formats import foreign, npy, safetensors
-from tilecast._formats.record import Tensor
+from tilecast._formats.record import NpyTensor, Tensor
 
 _NAMES_SHOWN = 6
 _NAMES_SEARCHED = 5000  # difflib takes about a second over this many.
@@ -59,8 +59,8 @@ def _read_npy(path: Path, data: Reader) -> TensorFile:
     header = npy.read_header(data)
     npy.check_size(header, len(data) - header.size)
     dtype = None if header.dtype.kind == "V" else header.dtype.name
-    tensor = Tensor(
-        path.stem, None, header.size, header.nbytes, dtype, header.shape, npy_header=header
+    tensor = NpyTensor(
+        path.stem, None, header.size, header.nbytes, dtype, header.shape, header=header
     )
     return TensorFile(path, "npy", data, [tensor], {})
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tilecast._dtypes import packed_nbytes
 from tilecast._errors import TilecastError, quote
 from tilecast._formats import safetensors
-from tilecast._formats.record import Tensor
+from tilecast._formats.record import Original, Tensor
 from tilecast._formats.safetensors import BITS, DTYPE_NAMES, Entry, Header, invalid, is_shape
 from tilecast._shapes import Shape, show_shape
 from tilecast._version import __version__
@@ -85,7 +85,8 @@ def _recorded(tensor: Tensor, entry: Entry, record: object) -> Tensor:
             fields[key] = value
         else:
             raise faulty(f"has no valid {key}")
-    tensor = dataclasses.replace(tensor, **fields)
+    original = Original(*(fields.pop(f"original_{key}") for key in Original._fields))
+    tensor = dataclasses.replace(tensor, **fields, original=original)
     if _stored_as(tensor) != (entry.code, entry.shape) or not _fills(tensor):
         raise faulty(
             f"is {quote(tensor.dtype)} of the shape {show_shape(fields['shape'])}, but the file "
@@ -114,6 +115,11 @@ def needs_record(tensor: Tensor) -> bool:
     return DTYPE_NAMES[_stored_as(tensor)[0]] != tensor.dtype
 
 
+def _record(tensor: Tensor) -> dict[str, object]:
+    values = (tensor.format, tensor.dtype, tensor.shape, tensor.logical_shape, *tensor.original)
+    return dict(zip(_FIELDS, values, strict=True))
+
+
 def lay_out(
     tensors: Sequence[Tensor], metadata: Mapping[str, str], *, has_entry: bool = False
 ) -> tuple[bytes, list[int]]:
@@ -125,7 +131,7 @@ def lay_out(
         tensor = tensors[place]
         entries[place] = Entry(tensor.name, *stored[place], start, tensor.nbytes)
         start += tensor.nbytes
-    records = {t.name: {key: getattr(t, key) for key in _FIELDS} for t in tensors if t.format}
+    records = {t.name: _record(t) for t in tensors if t.format}
     if records or has_entry:
         document = {"version": VERSION, "tensors": records}
         metadata = {**metadata, KEY: json.dumps(document, separators=(",", ":"))}

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+from tilecast._ascend.dump import DumpTensor
 from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype
 from tilecast._engine.conversion import (
@@ -14,7 +15,7 @@ from tilecast._engine.conversion import (
 from tilecast._errors import TilecastError, invalid_parameter, with_context
 from tilecast._files.reading import Reader, Scratch
 from tilecast._formats import npy, raw
-from tilecast._formats.record import Tensor
+from tilecast._formats.record import NpyTensor, Tensor
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
@@ -62,8 +63,8 @@ def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
 
 
 def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
-    if header := tensor.npy_header:
-        return conversion_for_array(request, header.shape, header.dtype)
+    if isinstance(tensor, NpyTensor):
+        return conversion_for_array(request, tensor.shape or (), tensor.header.dtype)
     with describing(request._replace(src_dtype=request.src_dtype or tensor.dtype)):
         named = None if request.src_dtype is None else parse_dtype(request.src_dtype)
         if named and named.bits == 4 and tensor.dtype == "uint8":
@@ -82,7 +83,7 @@ def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
             conversion = conversion_for_array(
                 request._replace(src_dtype=own.name), tensor.shape, own.carrier
             )
-        if not tensor.padded or tensor.nbytes < (conversion.src.nbytes or 0):
+        if not isinstance(tensor, DumpTensor) or tensor.nbytes < (conversion.src.nbytes or 0):
             raw.check_size(conversion.src, tensor.nbytes)
     return conversion
 
@@ -91,8 +92,8 @@ def read_values(
     tensor: Tensor, data: Reader, source: Descriptor, scratch: Scratch | None = None
 ) -> Array:
     """The array that a plan with this source takes. With `scratch`, it lasts until its next use."""
-    if tensor.npy_header:
-        return npy.view(tensor.npy_header, data.read(tensor.start, tensor.nbytes, scratch))
+    if isinstance(tensor, NpyTensor):
+        return npy.view(tensor.header, data.read(tensor.start, tensor.nbytes, scratch))
     return raw.read(
         data.read(tensor.start, min(tensor.nbytes, source.nbytes or 0), scratch), source
     )

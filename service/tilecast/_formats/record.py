@@ -1,11 +1,20 @@
 """One tensor as a file describes it."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from tilecast._engine.conversion import Conversion
 from tilecast._formats import npy
 from tilecast._shapes import Shape
+
+
+class Original(NamedTuple):
+    """What a tensor was before it was packed. A dump may record only a part of it."""
+
+    format: str | None = None
+    dtype: str | None = None
+    shape: Shape | None = None
 
 
 @dataclass(frozen=True)
@@ -18,27 +27,32 @@ class Tensor:
     nbytes: int
     dtype: str | None = None
     shape: Shape | None = None
+    _: KW_ONLY
     format: str | None = None
     logical_shape: Shape | None = None
-    original_format: str | None = None
-    original_dtype: str | None = None
-    original_shape: Shape | None = None
-    npy_header: npy.Header | None = None
-    padded: bool = False  # The bytes may run on past the values, as in a dump.
+    original: Original = dataclasses.field(default_factory=Original)
 
     def after(self, conversion: Conversion) -> "Tensor":
-        """The result of `plan`, which remembers the source as its original."""
+        """The result of the conversion, which remembers the source as its original."""
         src, dst = conversion.src, conversion.dst
         return Tensor(
-            self.name, self.index, 0, dst.nbytes or 0, dst.dtype, dst.shape, dst.format,
-            dst.logical_shape, src.format, src.dtype, src.shape,
-        )  # fmt: skip
-
-    def with_original_of(self, other: "Tensor") -> "Tensor":
-        fields = ("original_format", "original_dtype", "original_shape")
-        return dataclasses.replace(self, **{field: getattr(other, field) for field in fields})
+            self.name,
+            self.index,
+            start=0,
+            nbytes=dst.nbytes or 0,
+            dtype=dst.dtype,
+            shape=dst.shape,
+            format=dst.format,
+            logical_shape=dst.logical_shape,
+            original=Original(src.format, src.dtype, src.shape),
+        )
 
     def as_its_own_original(self) -> "Tensor":
-        return dataclasses.replace(
-            self, original_format=self.format, original_dtype=self.dtype, original_shape=self.shape
-        )
+        return dataclasses.replace(self, original=Original(self.format, self.dtype, self.shape))
+
+
+@dataclass(frozen=True, kw_only=True)
+class NpyTensor(Tensor):
+    """It may be in Fortran order or big-endian, and a 4-bit value takes a whole byte."""
+
+    header: npy.Header
