@@ -21,9 +21,13 @@ class FloatFormat:
 @dataclass(frozen=True)
 class DType:
     name: str
-    kind: Literal["bool", "int", "uint", "float", "exponent", "complex"]
+    kind: Literal["bool", "int", "uint", "float", "exponent", "complex", "pair"]
     bits: int
     format: FloatFormat | None = None
+    single: "DType | None" = None  # Each half of a pair. The first value is in the low bits.
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def itemsize(self) -> int:
@@ -57,7 +61,7 @@ class DType:
     @property
     def integer_range(self) -> tuple[int, int]:
         if self.kind == "int":
-            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+            return -self.sign_bit, self.sign_bit - 1
         return 0, 1 if self.kind == "bool" else (1 << self.bits) - 1
 
     @property
@@ -68,7 +72,7 @@ class DType:
 
     @property
     def sign_bit(self) -> int:
-        return 1 << self.bits - 1
+        return 1 << (self.bits - 1)
 
     @property
     def component(self) -> "DType":
@@ -76,11 +80,19 @@ class DType:
         return DTYPES[f"float{self.bits // 2}"] if self.kind == "complex" else self
 
 
+@functools.cache
+def pair_of(dtype: DType, *, packed: bool) -> DType:
+    """Two neighbouring values as one element: in one byte if `packed`, and else side by side."""
+    if packed:
+        return DType(f"{dtype.name}_x2", "pair", 8, single=dtype)
+    return DType(f"two of {dtype.name}", "pair", 16 * dtype.itemsize, single=dtype)
+
+
 def _ieee(name: str, bits: int, mantissa_bits: int) -> DType:
     exponent_bits = bits - 1 - mantissa_bits
-    infinity = (1 << exponent_bits) - 1 << mantissa_bits
-    bias = (1 << exponent_bits - 1) - 1
-    quiet_nan = infinity | 1 << mantissa_bits - 1
+    infinity = ((1 << exponent_bits) - 1) << mantissa_bits
+    bias = (1 << (exponent_bits - 1)) - 1
+    quiet_nan = infinity | (1 << (mantissa_bits - 1))
     return DType(
         name, "float", bits, FloatFormat(mantissa_bits, bias, infinity - 1, infinity, quiet_nan)
     )

@@ -4,21 +4,24 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilecast_kernels.casts.expr import Expr
-from tilecast_kernels.casts.policy import Cast
-from tilecast_kernels.casts.recipes import recipe
-from tilecast_kernels.nest import Runner, Step, chain, data_boxes
+from tilecast_kernels.casts.recipes import CACHED_RECIPES, recipe
+from tilecast_kernels.casts.scales import ScaleRule, finding
+from tilecast_kernels.cutting import Box, data_boxes, leaves_gaps, written_boxes
+from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
 
+Array = NDArray[Any]
 _PIECE = 1 << 14
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "div": np.divide,
     "and": operator.and_,
     "or": operator.or_,
     "shl": operator.lshift,
@@ -30,6 +33,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "max": np.maximum,
     "select": np.where,
     "rint": np.rint,
+    "trunc": np.trunc,
 }
 
 
@@ -37,49 +41,153 @@ def unavailable_reason() -> str | None:
     return None
 
 
-def prepare(steps: Sequence[Step]) -> Runner:
-    return chain(steps, [_prepare_step(step) for step in steps], lambda n: np.empty(n, np.uint8))
+def details() -> dict[str, str]:
+    return {"NumPy": np.__version__}
 
 
-def _prepare_step(step: Step) -> Runner:
-    nest, cast = step
-    src_type, dst_type = cast.src.raw, cast.dst.raw
-    reads = tuple(loop.src_stride * src_type.itemsize for loop in nest.loops)
-    writes = tuple(loop.dst_stride * dst_type.itemsize for loop in nest.loops)
-    boxes = [(box.extents, box.offset(reads), box.offset(writes)) for box in data_boxes(nest)]
-    transfer = None if cast.is_move else _caster(cast)
-    writes_zeros = nest.writes_zeros
+def prepare(program: Program) -> Runner:
+    return in_sequence(program, prepare_step, lambda nbytes: np.empty(nbytes, np.uint8))
 
-    def run(src: Any, dst: Any) -> None:
-        if writes_zeros:
-            np.ndarray(nest.dst_size, dst_type, dst).fill(0)
-        for shape, src_offset, dst_offset in boxes:
-            source = np.ndarray(shape, src_type, src, src_offset, reads)
-            target = np.ndarray(shape, dst_type, dst, dst_offset, writes)
-            if transfer is None:
-                target[...] = source
-            else:
-                transfer(source, target)
+
+def prepare_step(step: Step) -> StepRunner:
+    if step.rule is None:
+        return _prepare_cast(step)
+    find = _prepare_finding(step, step.rule)
+    if step.dst is None:
+        return find
+    cast = _prepare_cast(step)
+
+    def run(src: Any, dst: Any, operands: Sequence[Any]) -> None:
+        find(src, dst, operands)
+        cast(src, dst, operands)
 
     return run
 
 
-@functools.cache
-def _caster(cast: Cast) -> Callable[[NDArray[Any], NDArray[Any]], None]:
-    nodes = recipe(cast)
-    constants = {node: np.array(node.value, node.type) for node in nodes if node.op == "constant"}
-    (bits,) = (node for node in nodes if node.op == "input")
-    program = [(node, _operation(node)) for node in nodes if node.args]
+class _View(NamedTuple):
+    """A box of a nest in one buffer. The offset and strides count bytes."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    strides: tuple[int, ...]
+
+    def of(self, buffer: Any) -> Array:
+        return np.ndarray(self.shape, self.dtype, buffer, self.offset, self.strides)
+
+
+def _view(box: Box, strides: Sequence[int], dtype: np.dtype[Any], start: int = 0) -> _View:
+    size = dtype.itemsize
+    offset = (start + box.offset(strides)) * size
+    return _View(box.extents, dtype, offset, tuple(stride * size for stride in strides))
+
+
+def _operand_views(step: Step, box: Box) -> list[_View]:
+    return [
+        _view(box, step.nest.operand_strides(index), term.dtype.raw)
+        for index, term in enumerate(step.cast.terms)
+    ]
+
+
+def _prepare_cast(step: Step) -> StepRunner:
+    nest, cast = step.nest, step.cast
+    zeroed = []
+    if nest.writes_zeros and leaves_gaps(nest):
+        zeroed = [_view(box, nest.dst_strides, cast.dst.raw) for box in written_boxes(nest)]
+    elif nest.writes_zeros:
+        zeroed = [_view(Box((0,), (nest.dst_size,)), (1,), cast.dst.raw)]
+    boxes = [
+        (
+            _view(box, nest.src_strides, cast.src.raw, nest.src_offset),
+            _view(box, nest.dst_strides, cast.dst.raw),
+            _operand_views(step, box),
+        )
+        for box in data_boxes(nest)
+    ]
+    nodes = None if cast.is_move else recipe(cast)
+
+    def run(src: Any, dst: Any, operands: Sequence[Any]) -> None:
+        for view in zeroed:
+            view.of(dst).fill(0)
+        for source, target, terms in boxes:
+            if nodes is None:
+                target.of(dst)[...] = source.of(src)
+            else:
+                values = list(map(_View.of, terms, operands))
+                _cast(nodes, source.of(src), target.of(dst), values)
+
+    return run
+
+
+@np.errstate(all="ignore")
+def _cast(nodes: tuple[Expr, ...], source: Array, target: Array, operands: list[Array]) -> None:
+    evaluate = _evaluator(nodes)
+    for piece in _pieces(source.shape):
+        terms = [_distinct(operand[piece]) for operand in operands]
+        target[piece] = evaluate([source[piece]], terms)[nodes[-1]]
+
+
+def _distinct(array: Array) -> Array:
+    """One element along each axis that only repeats it."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _prepare_finding(step: Step, rule: ScaleRule) -> StepRunner:
+    nest, cast = step.nest, step.cast
+    nodes, results = finding(rule, cast)
+    evaluate, raw = _evaluator(nodes), (cast.src.single or cast.src).raw
+    group_strides = nest.operand_strides(results[0][0])
+    boxes = list(data_boxes(nest))
+    groups = 1 + max(box.reach(group_strides)[1] for box in boxes)
 
     @np.errstate(all="ignore")
-    def transfer(source: NDArray[Any], target: NDArray[Any]) -> None:
-        for piece in _pieces(source.shape):
-            values = {**constants, bits: source[piece]}
-            for node, operation in program:
-                values[node] = operation(*[values[argument] for argument in node.args])
-            target[piece] = values[nodes[-1]]
+    def run(src: Any, _: Any, operands: Sequence[Any]) -> None:
+        extremes = np.zeros((rule.extremes, groups), raw)
+        for box in boxes:
+            source = _view(box, nest.src_strides, cast.src.raw, nest.src_offset).of(src)
+            _take_extremes(source, list(map(_view(box, group_strides, raw).of, extremes)))
+        for box in boxes:
+            found = [_distinct(_view(box, group_strides, raw).of(each)) for each in extremes]
+            terms = list(map(_View.of, _operand_views(step, box), operands))
+            values = evaluate(found, list(map(_distinct, terms)))
+            for index, node in results:
+                _distinct(terms[index])[...] = values[node]
 
-    return transfer
+    return run
+
+
+def _take_extremes(source: Array, extremes: list[Array]) -> None:
+    """Raise each group's `extremes`, which are laid out as `source` is, to those of its bits."""
+    raw = extremes[0].dtype
+    sign = raw.type(1 << (8 * raw.itemsize - 1))
+    for piece in _pieces(source.shape):
+        bits = np.ascontiguousarray(source[piece][..., None]).view(raw)  # A pair comes apart.
+        if len(extremes) == 1:
+            kinds = [bits & ~sign]
+        else:
+            kinds = [np.where(bits < sign, bits, raw.type(0)), np.maximum(bits, sign) - sign]
+        for magnitudes, extreme in zip(kinds, extremes, strict=True):
+            so_far = extreme[piece]
+            within = (*(axis for axis, step in enumerate(so_far.strides) if not step), -1)
+            greatest = magnitudes.max(within, keepdims=True)[..., 0]
+            np.maximum(_distinct(so_far), greatest, out=_distinct(so_far))
+
+
+@functools.lru_cache(maxsize=CACHED_RECIPES)
+def _evaluator(nodes: tuple[Expr, ...]) -> Callable[[list[Array], list[Array]], dict[Expr, Any]]:
+    constants = {node: np.array(node.value, node.type) for node in nodes if node.op == "constant"}
+    leaves = [node for node in nodes if node.op in ("input", "operand")]
+    operations = [(node, _operation(node)) for node in nodes if node.args]
+
+    def evaluate(inputs: list[Array], operands: list[Array]) -> dict[Expr, Any]:
+        values = dict(constants)
+        for leaf in leaves:
+            values[leaf] = (inputs if leaf.op == "input" else operands)[int(leaf.value)]
+        for node, operation in operations:
+            values[node] = operation(*[values[argument] for argument in node.args])
+        return values
+
+    return evaluate
 
 
 def _operation(node: Expr) -> Callable[..., Any]:

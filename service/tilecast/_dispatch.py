@@ -5,12 +5,11 @@ import importlib
 import logging
 import os
 import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 from tilecast._errors import Code, TilecastError, invalid_parameter, quote
 from tilecast_kernels.cuda import faults
-from tilecast_kernels.nest import Runner, Step
+from tilecast_kernels.program import Buffers, Program, Runner
 
 BACKENDS = ("cuda", "llvm", "numpy")
 BACKEND_CHOICES = ("auto", *BACKENDS)
@@ -34,7 +33,7 @@ _gpu_min_bytes: int | None = None
 class Backend(Protocol):
     def unavailable_reason(self) -> str | None: ...
 
-    def prepare(self, steps: Sequence[Step]) -> Runner: ...
+    def prepare(self, program: Program) -> Runner: ...
 
 
 class Outcome(NamedTuple):
@@ -86,28 +85,28 @@ def require(name: str) -> None:
 
 
 class Executable:
-    """Steps, with each backend's runner made when it is first needed."""
+    """A program, with each backend's runner made when it is first needed."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.steps = steps
-        self.traffic = steps[0].src_nbytes + steps[-1].dst_nbytes
+    def __init__(self, program: Program, traffic: int) -> None:
+        self.program = program
+        self.traffic = traffic  # Bytes read plus written.
         self._runners: dict[str, Runner] = {}
 
     def runner(self, name: str) -> Runner:
         if name not in self._runners:
-            self._runners[name] = _backend(name).prepare(self.steps)
+            self._runners[name] = _backend(name).prepare(self.program)
         return self._runners[name]
 
-    def run(self, src: Any, dst: Any, backend: str, on_gpu: bool) -> Outcome:
+    def run(self, buffers: Buffers, backend: str, on_gpu: bool) -> Outcome:
         name = choose(backend, self.traffic, on_gpu)
         try:
-            self.runner(name)(src, dst)
+            self.runner(name)(buffers)
         except faults.GpuError as error:
             if backend != "auto" or on_gpu:
                 raise _gpu_refusal(error, on_gpu) from error
             name = _choose_cpu(self.traffic)
             logger.warning("The GPU gave up (%s: %s); using %s.", error.fault, error, name)
-            self.runner(name)(src, dst)
+            self.runner(name)(buffers)
             return Outcome(name, error.fault)
         return Outcome(name)
 

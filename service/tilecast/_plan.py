@@ -9,7 +9,7 @@ from tilecast._engine.run import execute
 from tilecast._planner.request import Request
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import show_shape
-from tilecast_kernels.nest import Runner
+from tilecast_kernels.program import Runner
 
 
 class Plan:
@@ -48,7 +48,7 @@ class Plan:
             and array.flags.c_contiguous
         ):
             result = np.empty(transfer.dst.shape, transfer.dst_dtype.numpy)
-            self._shortcut(array, result)
+            self._shortcut({"src": array, "dst": result})
             return result
         result, outcome = execute(conversion, array, out, backend)
         if (

@@ -9,16 +9,28 @@ import tilecast
 from benchmarks.suite import CASES, OTHER_CASES
 from tests.cuda.shim import Program
 from tilecast._planner.steps import lower
-from tilecast_kernels import numpy_backend
+from tilecast_kernels import numpy_backend, program
 from tilecast_kernels.cuda.families import plan_launch
 from tilecast_kernels.cuda.launch import SECTOR
+from tilecast_kernels.program import DST, SRC, Slot
 
 SUITE = (*CASES, *(case.reversed() for case in CASES))
 WIDER = (*OTHER_CASES, *(case.reversed() for case in OTHER_CASES))
 
 
 def steps_of(plan):
-    return plan._conversion.executable.steps
+    return plan._conversion.executable.program.steps
+
+
+def program_of(steps):
+    """Each step reads the result of the one before."""
+    slots = [SRC, *(Slot(f"scratch{index}") for index in range(len(steps) - 1)), DST]
+    placed = [
+        step._replace(src=src, dst=dst)
+        for step, src, dst in zip(steps, slots, slots[1:], strict=False)
+    ]
+    scratch = [(step.dst.buffer, step.dst_nbytes) for step in placed[:-1]]
+    return program.Program(tuple(placed), tuple(scratch))
 
 
 def reduced(case, size):
@@ -43,7 +55,7 @@ def noise(nbytes, seed=0):
 
 def expected_bytes(steps, src):
     dst = np.empty(steps[-1].dst_nbytes, np.uint8)
-    numpy_backend.prepare(steps)(src, dst)
+    numpy_backend.prepare(program_of(steps))({"src": src, "dst": dst})
     return dst
 
 
@@ -119,7 +131,7 @@ def random_steps(rng, size=60_000):
     for axis in sorted(range(len(shape)), key=lambda axis: -axis + 2 * rng.random()):
         strides[axis] = span * rng.choice((0, 1, 1, 1, 1, 1, 2, 3))
         span = max(span, strides[axis] * shape[axis] + rng.choice((0, 0, 1, 5)))
-    return lower(plan._conversion.transfer, tuple(strides))
+    return lower(plan._conversion.transfer, tuple(strides)).steps
 
 
 def random_jobs(seed, count):

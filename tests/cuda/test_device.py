@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 import tilecast
-from tests.cuda.steps import SUITE, expected_bytes, noise, random_jobs, random_plan, steps_of
+from tests.cuda.steps import (
+    SUITE,
+    expected_bytes,
+    noise,
+    program_of,
+    random_jobs,
+    random_plan,
+    steps_of,
+)
 from tests.support.transfers import Transfer, assert_same_bits, check_transfer
 from tilecast_kernels.cuda import backend
 
@@ -37,7 +45,7 @@ def run_on_device(cupy, steps, phases=(0, 0)):
     start = GUARD + phases[1]
     expected = np.full(start + size + GUARD, 0xA5, np.uint8)
     target = cupy.asarray(expected)
-    backend.prepare(steps)(source, target[start : start + size])
+    backend.prepare(program_of(steps))({"src": source, "dst": target[start : start + size]})
     expected[start : start + size] = expected_bytes(steps, src)
     assert np.array_equal(target.get(), expected), (steps, phases)
 

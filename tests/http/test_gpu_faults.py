@@ -21,7 +21,7 @@ def failing_with(monkeypatch):
         conversion_for.cache_clear()
 
     def inject(error):
-        def run(src, dst):
+        def run(buffers):
             raise error
 
         monkeypatch.setattr(host, "prepare", lambda steps: run)

@@ -37,7 +37,7 @@ def assembly(source, target):
 def benchmark_tiles():
     tiles = {}
     for case in (*CASES, *OTHER_CASES):
-        for step in case.plan()._conversion.executable.steps:
+        for step in case.plan()._conversion.executable.program.steps:
             make_schedule(step, 1 << 20, lambda tile: tiles.setdefault(tile, 0))
     return list(tiles)
 

@@ -20,7 +20,7 @@ class _Limits(NamedTuple):
     negative: int
 
 
-def _float_value(dtype: DType, code: int) -> Fraction:
+def float_value(dtype: DType, code: int) -> Fraction:
     form = dtype.floating
     if dtype.kind == "exponent":
         return Fraction(2) ** (code - form.bias)
@@ -35,10 +35,10 @@ def _fits(value: Fraction, cast: Cast) -> bool:
     if dst.format is None:
         low, high = dst.integer_range
         return low <= (round(value) if cast.nearest else int(value)) <= high
-    largest = _float_value(dst, dst.format.largest)
+    largest = float_value(dst, dst.format.largest)
     if dst.kind == "exponent":
         return 0 <= value <= largest
-    halfway = (largest + _float_value(dst, dst.format.largest + 1)) / 2
+    halfway = (largest + float_value(dst, dst.format.largest + 1)) / 2
     return abs(value) < halfway or (abs(value) == halfway and dst.format.largest % 2 == 0)
 
 
@@ -46,7 +46,7 @@ def _largest_fitting(cast: Cast, sign: int, top: int) -> int:
     low = 0
     while low < top:
         middle = (low + top + 1) // 2
-        value = _float_value(cast.src, middle) if cast.src.format else Fraction(middle)
+        value = float_value(cast.src, middle) if cast.src.format else Fraction(middle)
         low, top = (middle, top) if _fits(sign * value, cast) else (low, middle - 1)
     return low
 
@@ -70,7 +70,7 @@ def _misfits(bits: Any, cast: Cast) -> Any:
     if src.kind == "exponent":
         magnitude, misfits = bits, bits > limits.positive
     else:
-        magnitude = bits & src.sign_bit - 1
+        magnitude = bits & (src.sign_bit - 1)
         misfits = (bits > limits.positive) & (bits < src.sign_bit)
         misfits |= bits > src.sign_bit + limits.negative
     if form.nan == src.sign_bit:

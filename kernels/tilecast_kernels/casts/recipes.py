@@ -1,224 +1,101 @@
-"""How each cast is computed: decode to a machine type, then encode with a single rounding."""
+"""How each cast is computed: decode, do the arithmetic, and encode with a single rounding."""
 
 import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-import numpy as np
-
+from tilecast_kernels.casts import codecs
 from tilecast_kernels.casts.expr import Expr, in_order
-from tilecast_kernels.casts.policy import Cast
-from tilecast_kernels.dtypes import DTYPES, DType
+from tilecast_kernels.casts.policy import Cast, Role
+from tilecast_kernels.dtypes import DType
 
-_MACHINE_FLOATS = ("float16", "float32", "float64")
-_BFLOAT16 = DTYPES["bfloat16"]
-_BF16_MANTISSA = 7
-_F32_MANTISSA = 23
-_F32_BIAS = 127
-_F32_EXACT = 1 << 24
-_F32_INFINITY = 0x7F800000
-_F32_NAN = 0x7FC00000
-_F32_LEAST_POWER = 0x00400000  # 2**-127, which is subnormal in float32
+CACHED_RECIPES = 1024
 
 
-@functools.cache
-def recipe(cast: Cast) -> tuple[Expr, ...]:
-    """The nodes that lead from `cast.src.raw` bits to `cast.dst.raw` bits; the result is last."""
+class Codec(NamedTuple):
+    """A backend that has instructions for some dtypes brings its own, with the same bits."""
+
+    decode: Callable[[Expr, DType], Expr] = codecs.decode
+    encode: Callable[[Expr, Cast], Expr] = codecs.encode
+    direct: Callable[[Expr, Cast], Expr | None] = codecs.narrow_in_16_bits
+
+
+PORTABLE = Codec()
+
+
+@functools.lru_cache(maxsize=CACHED_RECIPES)
+def recipe(cast: Cast, codec: Codec = PORTABLE) -> tuple[Expr, ...]:
+    """The nodes that lead from `cast.src.raw` bits to `cast.dst.raw` bits; the result is last.
+
+    Operand `k` is the raw bits of term `k`. The two values of a pair share their operands.
+    """
     bits = Expr("input", cast.src.raw)
     if cast.is_move:
         return (bits,)
-    if _narrows_in_16_bits(cast):
-        result = _encode_minifloat(bits, cast.src, cast)
+    operands = _operands(cast, codec)
+    src, dst = cast.src.single, cast.dst.single
+    if src is None or dst is None:
+        return in_order(
+            _one_value(bits >> 4 if cast.nibble == "high" else bits, cast, operands, codec)
+        )
+    single = cast._replace(src=src, dst=dst)
+    low, high = (
+        _one_value(half.convert(src.raw), single, operands, codec).convert(cast.dst.raw)
+        for half in (bits, bits >> (cast.src.bits // 2))
+    )
+    return in_order(low | (high << (cast.dst.bits // 2)))
+
+
+def _one_value(bits: Expr, cast: Cast, operands: Mapping[Role, Expr], codec: Codec) -> Expr:
+    if cast.terms:
+        value = _scaled(codec.decode(bits, cast.src).convert(cast.working.name), cast, operands)
+        # The value is no longer one of the source's, which an encoder may otherwise rely on.
+        onward = Cast(cast.working, cast.dst, cast.nearest, cast.saturate)
+        if "dst_zero_point" in operands:
+            value = (value.rint() if cast.nearest else value.trunc()) + operands["dst_zero_point"]
+            onward = onward._replace(nearest=False)
+        result = codec.encode(value, onward)
+    elif cast.src == cast.dst:
+        result = bits & 0xF  # Only 4-bit values move other than as whole elements.
     else:
-        result = _encode(_decode(bits, cast.src), cast)
-    return in_order(result.convert(cast.dst.raw))
+        result = codec.direct(bits, cast) or codec.encode(codec.decode(bits, cast.src), cast)
+    return result.convert(cast.dst.raw)
 
 
-def _narrows_in_16_bits(cast: Cast) -> bool:
-    src, dst = cast.src, cast.dst
-    if src.kind != "float" or dst.kind != "float" or src.bits != 16 or dst.bits > 8:
-        return False
-    return dst.floating.bias <= src.floating.bias
+def _scaled(value: Expr, cast: Cast, operands: Mapping[Role, Expr]) -> Expr:
+    if "src_zero_point" in operands:
+        value = value - operands["src_zero_point"]
+    if "src_scale" in operands:
+        value = value * operands["src_scale"]
+    if "mean" in operands:
+        value = value - operands["mean"]
+    if "std" in operands:
+        value = value / operands["std"]
+    if "dst_scale" in operands:
+        scale = operands["dst_scale"]
+        value = value * scale if _divides_by_power_of_two(cast) else value / scale
+    if "early_zero_point" in operands:
+        value = value + operands["early_zero_point"]
+    return value + 0.0 if cast.drops_negative_zero else value
 
 
-def _decode(bits: Expr, dtype: DType) -> Expr:
-    """The exact value, as a machine integer, float32 or float64."""
-    if dtype.kind == "bool":
-        return bits.at_most(1)
-    if dtype.kind == "uint":
-        return bits & 0xF if dtype.bits == 4 else bits
-    if dtype.kind == "int":
-        return (bits << 4).bitcast("i1") >> 4 if dtype.bits == 4 else bits.bitcast(dtype.name)
-    if dtype.name in _MACHINE_FLOATS:
-        return bits.bitcast(dtype.name).convert("f8" if dtype.bits == 64 else "f4")
-    if dtype.name == "bfloat16":
-        return (bits.convert("u4") << 16).bitcast("f4")
-    if dtype.kind == "exponent":
-        code = bits.convert("i4")
-        power = (code << _F32_MANTISSA).at_least(_F32_LEAST_POWER)
-        return power.unless(code.equals(0xFF), _F32_NAN).bitcast("f4")
-    return _decode_minifloat(bits.convert("u2"), dtype)
+def _divides_by_power_of_two(cast: Cast) -> bool:
+    """Its inverse is exact, so the far quicker multiplication gives the same bits."""
+    kinds = {term.role: term.dtype.kind for term in cast.terms}
+    has_global = "global_multiplier" in kinds or "global_divisor" in kinds
+    return kinds.get("dst_scale") == "exponent" and not has_global
 
 
-def _decode_minifloat(code: Expr, dtype: DType) -> Expr:
-    """Line the fields up as a float16, whose subnormals then match, and correct the bias."""
-    form = dtype.floating
-    magnitude = code & dtype.sign_bit - 1
-    half = magnitude << 10 - form.mantissa_bits
-    scale = 2.0 ** (15 - form.bias)
-    if form.bias > 15:
-        # The top exponent is an ordinary one here, so halve the fields in place of the value.
-        one_exponent = 1 << 10
-        half = (half - one_exponent).unless(half < 2 * one_exponent, half >> 1)
-        scale = 1.0
-    half = half | (code & dtype.sign_bit) << 16 - dtype.bits
-    if form.nan is not None and form.infinity is None:
-        is_nan = (code if form.nan == dtype.sign_bit else magnitude).equals(form.nan)
-        half = half.unless(is_nan, 0x7E00)
-    value = half.bitcast("f2").convert("f4")
-    return value if scale == 1 else value * scale
-
-
-def _encode(value: Expr, cast: Cast) -> Expr:
-    """An integer whose low bits are the result."""
-    dst = cast.dst
-    is_float = value.type.kind == "f"
-    if dst.kind == "bool":
-        return (_magnitude(value) if is_float else value).differs(0)
-    if dst.format is None:
-        whole = _float_to_integer(value, cast) if is_float else _fit_integer(value, cast)
-        return whole.convert("u1") & 0xF if dst.bits == 4 else whole
-    if dst.bits >= 32:
-        return _encode_machine_float(value, cast)
-    if not is_float and value.type.itemsize > 2 and dst.format.bias < _F32_BIAS:
-        # Past the target's range one integer is as good as another, and the rest fit a float32.
-        value = value.at_least(-_F32_EXACT) if value.type.kind == "i" else value
-        value = value.at_most(_F32_EXACT).convert("i4").convert("f4")
-    single = _to_float32_sticky(value)
-    if dst.name == "float16":
-        return _encode_machine_float(single, cast)
-    if dst.name == "bfloat16":
-        return _encode_bfloat16(single, cast)
-    if dst.kind == "exponent":
-        return _encode_exponent(single, cast)
-    return _encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), _BFLOAT16, cast)
-
-
-def _magnitude(value: Expr) -> Expr:
-    """A float's bits without the sign, as a signed integer, which every CPU compares quickly."""
-    size = value.type.itemsize
-    return value.bitcast(f"i{size}") & (1 << 8 * size - 1) - 1
-
-
-def _fit_integer(value: Expr, cast: Cast) -> Expr:
-    (src_low, src_high), (low, high) = cast.src.integer_range, cast.dst.integer_range
-    if cast.saturate and src_low < low:
-        value = value.at_least(low)
-    if cast.saturate and src_high > high:
-        value = value.at_most(high)
-    return value
-
-
-def _float_to_integer(value: Expr, cast: Cast) -> Expr:
-    low, high = cast.dst.integer_range
-    value = value.unless(value.differs(value), 0.0)
-    if cast.nearest:
-        value = value.rint()
-    machine = value.type.type
-    exact = int(machine(high)) == high
-    ceiling = float(high if exact else np.nextafter(machine(high), machine(0)))
-    whole = value.at_least(float(low)).at_most(ceiling)
-    whole = whole.convert(cast.dst.name if cast.dst.bits >= 32 else "i4")
-    return whole if exact else whole.unless(value > ceiling, high)
-
-
-def _encode_machine_float(value: Expr, cast: Cast) -> Expr:
-    form = cast.dst.floating
-    rounded = value.convert(cast.dst.name)
-    bits, magnitude = rounded.bitcast(f"i{cast.dst.itemsize}"), _magnitude(rounded)
-    if cast.saturate:
-        bits = bits.unless(magnitude > form.largest, bits - 1)
-    if cast.src.format is None or form.nan is None:
-        return bits
-    return bits.unless(magnitude > form.largest + 1, form.nan)
-
-
-def _to_float32_sticky(value: Expr) -> Expr:
-    """Round to odd, so that a later, narrower rounding acts as if it were the only one."""
-    if value.type == "f4" or value.type.itemsize <= 2:
-        return value.convert("f4")
-    if value.type.kind != "f" and value.type.itemsize == 8:
-        dropped = value & 0x7FF
-        odd = (value - dropped | 0x800).unless(dropped.equals(0), value)
-        too_long = value > 1 << 53
-        if value.type.kind == "i":
-            too_long = too_long | (value < -(1 << 53))
-        value = value.unless(too_long, odd)
-    double = value.convert("f8")
-    nearest = double.convert("f4")
-    exact, rounded = _magnitude(double), _magnitude(nearest.convert("f8"))
-    bits = nearest.bitcast("u4")
-    toward_zero = bits.unless(rounded > exact, bits - 1)
-    odd = bits.unless(rounded.differs(exact), toward_zero | 1)
-    return odd.unless(double.differs(double), _F32_NAN).bitcast("f4")
-
-
-def _drop_bits_to_even(bits: Expr, count: int) -> Expr:
-    return bits + ((1 << count - 1) - 1) + (bits >> count & 1) >> count
-
-
-def _encode_bfloat16(value: Expr, cast: Cast) -> Expr:
-    bits = value.bitcast("u4")
-    if cast.src.bits <= 8 and not cast.saturate:  # Nothing to round.
-        exact = (bits >> 16).convert("u2")
-        return exact.unless(_magnitude(exact) > _F32_INFINITY >> 16, _F32_NAN >> 16)
-    if cast.saturate:
-        largest = cast.dst.floating.largest << 16
-        bits = bits.unless(_magnitude(value) > largest, bits & 0x80000000 | largest)
-    return _drop_bits_to_even(bits.unless(value.differs(value), _F32_NAN), 16)
-
-
-def _encode_exponent(value: Expr, cast: Cast) -> Expr:
-    """Round the magnitude up to a power of two. Unsaturated, either end of the range is NaN."""
-    magnitude = _magnitude(value)
-    code = magnitude.at_most(_F32_INFINITY) + ((1 << _F32_MANTISSA) - 1) >> _F32_MANTISSA
-    code = code.unless(magnitude < _F32_LEAST_POWER + 1, 0)
-    if cast.saturate:
-        return code.at_most(0xFE).unless(magnitude > _F32_INFINITY, 0xFF)
-    return code.unless(magnitude < _F32_LEAST_POWER, 0xFF)
-
-
-def _to_bfloat16_sticky(value: Expr) -> Expr:
-    bits = value.bitcast("u4")
-    return ((bits & 0xFFFF) + 0xFFFF | bits) >> 16
-
-
-def _encode_minifloat(bits: Expr, src: DType, cast: Cast) -> Expr:
-    """From the bits of a 16-bit float, of which a vector holds twice as many as of float32."""
-    dst, form = cast.dst, cast.dst.floating
-    magnitude = bits & 0x7FFF
-    # The code after the largest is infinity or NaN, so one clamp serves both overflow rules.
-    top = form.largest if cast.saturate else form.largest + 1
-    code = _drop_bits_to_even(_code_with_fraction(magnitude, src, dst, top), 8)
-    signed = code | bits >> 16 - dst.bits & dst.sign_bit
-    if form.nan == dst.sign_bit:  # That pattern is NaN, so there is no negative zero.
-        signed = signed.unless(code.equals(0), 0)
-    nan = form.largest if form.nan is None else form.nan
-    return signed.unless(magnitude.bitcast("i2") > src.floating.largest + 1, nan)
-
-
-def _code_with_fraction(magnitude: Expr, src: DType, dst: DType, top: int) -> Expr:
-    """The result's code, up to `top`, with 8 bits of fraction."""
-    wide, form = src.floating, dst.floating
-    if wide.bias == form.bias:  # float8_e5m2 is the high byte of a float16.
-        return magnitude.at_most(top << 8)
-    if extra := wide.mantissa_bits - _BF16_MANTISSA:
-        low = (1 << extra) - 1
-        magnitude = ((magnitude & low) + low | magnitude) >> extra  # Rounded to odd.
-    rebias = wide.bias - form.bias << _BF16_MANTISSA
-    clamped = magnitude.at_most((top << _BF16_MANTISSA - form.mantissa_bits) + rebias)
-    # The code is linear in the source's, but for the binades that become subnormal: from half
-    # the least of those, each doubles the slope.
-    floor = rebias - (form.mantissa_bits + 1 << _BF16_MANTISSA)
-    fixed = clamped.at_least(floor) - floor
-    for binade in range(form.mantissa_bits + 1):
-        fixed = fixed + (fixed.at_least(0x100 << binade) - (0x100 << binade))
-    return fixed
+def _operands(cast: Cast, codec: Codec) -> dict[Role, Expr]:
+    operands = {}
+    for index, (role, dtype) in enumerate(cast.terms):
+        bits = Expr("operand", dtype.raw, value=index)
+        if role == "dst_scale" and _divides_by_power_of_two(cast):
+            bits = codecs.inverse_exponent(bits)
+        operands[role] = codec.decode(bits, dtype).convert(cast.working.name)
+    scale: Role = "src_scale" if "src_scale" in operands else "dst_scale"
+    if "global_multiplier" in operands:
+        operands[scale] = operands[scale] * operands["global_multiplier"]
+    if "global_divisor" in operands:
+        operands[scale] = operands[scale] / operands["global_divisor"]
+    return operands

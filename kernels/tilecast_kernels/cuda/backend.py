@@ -5,13 +5,11 @@ import ctypes
 import functools
 import importlib.metadata
 import sys
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tilecast_kernels.cuda import faults
-from tilecast_kernels.nest import Runner, Step
+from tilecast_kernels.program import Buffers, Program, Runner
 
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _INSTALL = "install tilecast's cuda13 extra, or cuda12 for a driver older than 580"
@@ -78,18 +76,18 @@ def details() -> dict[str, str]:
     return found
 
 
-def prepare(steps: Sequence[Step]) -> Runner:
+def prepare(program: Program) -> Runner:
     """The runner raises `GpuError` for whatever the GPU could not do."""
     from tilecast_kernels.cuda import device, host
 
-    on_device, through_device = device.prepare(steps), host.prepare(steps)
+    on_device, through_device = device.prepare(program), host.prepare(program)
 
-    def run(src: Any, dst: Any) -> None:
+    def run(buffers: Buffers) -> None:
         try:
-            if isinstance(src, np.ndarray):
-                through_device(src, dst)
+            if isinstance(buffers["src"], np.ndarray):
+                through_device(buffers)
             else:
-                on_device(src.data.ptr, dst.data.ptr)
+                on_device({name: array.data.ptr for name, array in buffers.items()})
         except Exception as error:
             if (translated := faults.translate(error)) is error:
                 raise

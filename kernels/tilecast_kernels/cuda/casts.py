@@ -38,7 +38,14 @@ def render(cast: Cast) -> str:
 def _with_hardware(cast: Cast) -> list[str] | None:
     """Done in integer code, these casts would be bound by arithmetic and not by memory."""
     src, dst = cast.src, cast.dst
-    if cast.is_move or src.kind != "float" or src.bits > 32 or dst.kind != "float":
+    if (
+        cast.is_move
+        or cast.terms
+        or cast.nibble
+        or src.kind != "float"
+        or src.bits > 32
+        or dst.kind != "float"
+    ):
         return None
     encodes = (dst.name, cast.saturate) in _HARDWARE_TARGETS
     if src.name == "float8_e4m3fn":

@@ -1,8 +1,9 @@
 """Run steps on device memory, on the current device and stream, without waiting for them."""
 
 import functools
+import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -11,32 +12,26 @@ import numpy as np
 from tilecast_kernels.cuda import faults
 from tilecast_kernels.cuda.families import plan_launch
 from tilecast_kernels.cuda.launch import ENTRY, OPTIONS, SECTOR, Kernel
-from tilecast_kernels.nest import Step
-
-# Takes the addresses of the source and the destination.
-DeviceRunner = Callable[[int, int], None]
+from tilecast_kernels.program import Buffers, Program, Runner, Step, StepRunner, in_sequence
 
 _CACHED_KERNELS = 256
 _compiling = threading.Lock()
 
 
-def prepare(steps: Sequence[Step]) -> DeviceRunner:
-    *earlier, last = map(_prepare_step, steps)
-    if not earlier:
-        return last
+def prepare(program: Program) -> Runner:
+    """The runner takes each buffer's address."""
+    unscratched = program._replace(scratch=())
+    run_steps = in_sequence(unscratched, _prepare_step, cupy.cuda.alloc, operator.add)
 
-    def run(src: int, dst: int) -> None:
+    def run(addresses: Buffers) -> None:
         # The pool hands a freed block only to later work on the same stream.
-        scratch = [cupy.cuda.alloc(step.dst_nbytes) for step in steps[:-1]]
-        for runner, between in zip(earlier, scratch, strict=True):
-            runner(src, between.ptr)
-            src = between.ptr
-        last(src, dst)
+        scratch = {name: cupy.cuda.alloc(nbytes) for name, nbytes in program.scratch}
+        run_steps({**addresses, **{name: block.ptr for name, block in scratch.items()}})
 
-    return run
+    return run if program.scratch else run_steps
 
 
-def _prepare_step(step: Step) -> DeviceRunner:
+def _prepare_step(step: Step) -> StepRunner:
     @functools.cache
     def bind(src_phase: int, dst_phase: int, device: int) -> tuple[Any, ...]:
         kernel, blocks, words = plan_launch(step, src_phase, dst_phase)
@@ -44,7 +39,7 @@ def _prepare_step(step: Step) -> DeviceRunner:
         arguments = np.array(words, np.uint64).view([("words", np.uint64, (len(words),))])
         return _compile(kernel, device), (blocks,), (kernel.threads,), arguments
 
-    def run(src: int, dst: int) -> None:
+    def run(src: int, dst: int, operands: Sequence[int]) -> None:
         device = cupy.cuda.runtime.getDevice()
         function, grid, block, arguments = bind(src % SECTOR, dst % SECTOR, device)
         if step.nest.sparse:

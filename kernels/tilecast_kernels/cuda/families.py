@@ -15,7 +15,7 @@ from tilecast_kernels.cuda.launch import (
     grid_words,
 )
 from tilecast_kernels.cuda.tile_shape import MAX_UNIT
-from tilecast_kernels.nest import Step
+from tilecast_kernels.program import Step
 
 # Below this many elements any kernel is over in the time of its launch, so none is worth a compile.
 TILES_MIN_SIZE = 2048
@@ -25,12 +25,11 @@ _STREAM_ROUNDS = 4
 
 def plan_launch(step: Step, src_phase: int = 0, dst_phase: int = 0) -> Launch:
     """The phases are the two pointers modulo `SECTOR`. A sparse target must be zeroed first."""
-    nest, cast = step
+    nest, cast = step.nest, step.cast
     src_size, dst_size = cast.src.itemsize, cast.dst.itemsize
     width = CHUNK // max(src_size, dst_size)
-    if [loop[1:4] for loop in nest.loops] == [(1, 1, None)] and src_phase % (
-        width * src_size
-    ) == dst_phase % (width * dst_size) == 0:
+    is_run = nest.src_strides == nest.dst_strides == (1,) and not nest.bounds
+    if is_run and src_phase % (width * src_size) == dst_phase % (width * dst_size) == 0:
         return _stream(step, width)
     if (
         nest.dst_size >= TILES_MIN_SIZE
@@ -51,7 +50,7 @@ def _stream(step: Step, width: int) -> Launch:
 
 
 def _general(step: Step) -> Launch:
-    nest, cast = step
+    nest, cast = step.nest, step.cast
     # Rounded up, so that most nests share a kernel.
     rank, limits = round_up(len(nest.loops) or 1, 6), round_up(len(nest.bounds) or 1, 2)
     bounds = (*nest.bounds, *[NO_BOUND] * (limits - len(nest.bounds)))

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast_kernels.cuda import device, faults, slabs
-from tilecast_kernels.nest import Runner, Step, chain
+from tilecast_kernels.program import Buffers, Program, Runner, Step, StepRunner, in_sequence
 
 # One core copies far more slowly than PCIe, so staging needs several.
 LANES = max(3, min(8, os.cpu_count() or 1))
@@ -109,22 +109,22 @@ def _on_this_lane(job: Callable[[_Lane], None], device_id: int) -> None:
             lane.stream.synchronize()
 
 
-def prepare(steps: Sequence[Step]) -> Runner:
+def prepare(program: Program) -> Runner:
     """Where device memory runs out, the runner tries again, step by step and in small slabs."""
-    frugal = [_in_slabs(step, FRUGAL_SLAB_BYTES) for step in steps]
-    fallback = chain(steps, frugal, lambda nbytes: np.empty(nbytes, np.uint8))
+    steps = program.steps
+    fallback = _slab_by_slab(program, FRUGAL_SLAB_BYTES)
     share = max(steps[0].src_nbytes, steps[0].dst_nbytes) // (_SLABS_PER_LANE * LANES)
     slab_bytes = min(max(share, SMALLEST_SLAB_BYTES), PINNED_BYTES)
-    usual = _whole(steps) if len(steps) > 1 else _in_slabs(steps[0], slab_bytes)
+    usual = _whole(program) if len(steps) > 1 else _slab_by_slab(program, slab_bytes)
 
-    def run(src: Any, dst: Any) -> None:
+    def run(buffers: Buffers) -> None:
         try:
-            return usual(src, dst)
+            return usual(buffers)
         except Exception as error:
             if getattr(faults.translate(error), "fault", None) != "out_of_memory":
                 raise
         cupy.get_default_memory_pool().free_all_blocks()  # Each lane's stream has kept some.
-        return fallback(src, dst)
+        return fallback(buffers)
 
     return run
 
@@ -134,23 +134,28 @@ def _device_buffer(nbytes: int) -> Any:
     return cupy.cuda.alloc(1 << (nbytes - 1).bit_length())
 
 
-def _in_slabs(step: Step, slab_bytes: int) -> Runner:
-    nest, cast = step
+def _slab_by_slab(program: Program, slab_bytes: int) -> Runner:
+    prepare_step = functools.partial(_in_slabs, slab_bytes=slab_bytes)
+    return in_sequence(program, prepare_step, lambda nbytes: np.empty(nbytes, np.uint8))
+
+
+def _in_slabs(step: Step, slab_bytes: int) -> StepRunner:
+    nest, cast = step.nest, step.cast
 
     @functools.cache
-    def plan() -> list[tuple[slabs.Slab, device.DeviceRunner]]:
+    def plan() -> list[tuple[slabs.Slab, Runner]]:
         parts = list(slabs.split(step, slab_bytes))
-        runners = {part: device.prepare([part]) for part in {slab.step for slab in parts}}
+        runners = {part: device.prepare(Program((part,))) for part in {slab.step for slab in parts}}
         return [(slab, runners[slab.step]) for slab in parts]
 
-    def run(src: Any, dst: Any) -> None:
+    def run(src: Any, dst: Any, operands: Sequence[Any]) -> None:
         source = np.ndarray(nest.src_size, cast.src.raw, src)
         target = np.ndarray(nest.dst_size, cast.dst.raw, dst)
 
-        def convert(slab: slabs.Slab, runner: device.DeviceRunner, lane: _Lane) -> None:
+        def convert(slab: slabs.Slab, runner: Runner, lane: _Lane) -> None:
             before, after = map(_device_buffer, (slab.step.src_nbytes, slab.step.dst_nbytes))
             lane.upload(source.reshape(slab.src.shape)[slab.src.box], before.ptr)
-            runner(before.ptr, after.ptr)
+            runner({"src": before.ptr, "dst": after.ptr})
             lane.download(after.ptr, target.reshape(slab.dst.shape)[slab.dst.box])
 
         _on_lanes(functools.partial(convert, *job) for job in plan())
@@ -158,13 +163,13 @@ def _in_slabs(step: Step, slab_bytes: int) -> Runner:
     return run
 
 
-def _whole(steps: Sequence[Step]) -> Runner:
+def _whole(program: Program) -> Runner:
     """Several steps, with what lies between them kept on the device."""
-    runner = device.prepare(steps)
+    steps, runner = program.steps, device.prepare(program)
 
-    def run(src: Any, dst: Any) -> None:
-        source = np.ndarray(steps[0].src_nbytes, np.uint8, src)
-        target = np.ndarray(steps[-1].dst_nbytes, np.uint8, dst)
+    def run(buffers: Buffers) -> None:
+        source = np.ndarray(steps[0].src_nbytes, np.uint8, buffers["src"])
+        target = np.ndarray(steps[-1].dst_nbytes, np.uint8, buffers["dst"])
         # Not from the pool, whose blocks belong to one stream.
         before, after = cupy.cuda.Memory(source.size), cupy.cuda.Memory(target.size)
 
@@ -175,7 +180,7 @@ def _whole(steps: Sequence[Step]) -> Runner:
             lane.download(after.ptr + start, target[start : start + PINNED_BYTES])
 
         _on_lanes(functools.partial(upload, at) for at in range(0, source.size, PINNED_BYTES))
-        _on_lanes([lambda lane: runner(before.ptr, after.ptr)])
+        _on_lanes([lambda lane: runner({"src": before.ptr, "dst": after.ptr})])
         _on_lanes(functools.partial(download, at) for at in range(0, target.size, PINNED_BYTES))
 
     return run

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.cuda.launch import SECTOR
-from tilecast_kernels.nest import Bound, Nest, Step, data_boxes, simplify
+from tilecast_kernels.cutting import data_boxes
+from tilecast_kernels.nest import Bound, Nest, simplify
+from tilecast_kernels.program import Step
 
 
 class Window(NamedTuple):
@@ -69,7 +71,7 @@ class _Side:
 
 def split(step: Step, nbytes: int) -> Iterator[Slab]:
     """Slabs of about `nbytes` on their larger side, or as near to that as the nest allows."""
-    nest, cast = step
+    nest, cast = step.nest, step.cast
     written = nest._replace(bounds=tuple(Bound(b.written, b.written) for b in nest.bounds))
     src = _Side(nest, [loop.src_stride for loop in nest.loops], nest.src_size)
     dst = _Side(written, [loop.dst_stride for loop in nest.loops], nest.dst_size)

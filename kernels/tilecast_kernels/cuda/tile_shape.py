@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.cuda.launch import CHUNK, NO_BOUND, SECTOR, all_multiples
-from tilecast_kernels.nest import Bound, Step
+from tilecast_kernels.nest import Bound
+from tilecast_kernels.program import Step
 
 # Positions within a tile have 32 bits. With units up to MAX_UNIT they stay below FAR.
 FAR = 1 << 30

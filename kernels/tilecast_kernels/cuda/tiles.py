@@ -20,7 +20,7 @@ from tilecast_kernels.cuda.launch import (
     grid_words,
 )
 from tilecast_kernels.cuda.tile_shape import FAR, Cut, Rows, Tiling, choose_tiling
-from tilecast_kernels.nest import Step
+from tilecast_kernels.program import Step
 
 _LINE_LANES = 8  # Chunks in a cache line.
 _SAMPLED_WARPS, _SAMPLED_READS = 3, 4

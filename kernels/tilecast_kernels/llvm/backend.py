@@ -2,13 +2,12 @@
 
 import functools
 import sys
-from collections.abc import Sequence
 
 import numpy as np
 
 from tilecast_kernels import numpy_backend
 from tilecast_kernels.llvm.threads import thread_count
-from tilecast_kernels.nest import Runner, Step, chain
+from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
 
 _NOTABLE_FEATURES = ("avx2", "f16c", "avx512f", "neon", "sve")
 
@@ -52,9 +51,17 @@ def details() -> dict[str, str]:
     }
 
 
-def prepare(steps: Sequence[Step]) -> Runner:
-    from tilecast_kernels.llvm.runner import StepRunner
+def prepare(program: Program) -> Runner:
+    return in_sequence(program, _prepare_step, lambda nbytes: np.empty(nbytes, np.uint8))
 
+
+def _prepare_step(step: Step) -> StepRunner:
+    from tilecast_kernels.llvm.runner import CompiledStep
+
+    nest = step.nest
     # A diagonal layout is nearly all zeros, and a fill with a strided copy is as fast as a kernel.
-    runners = [numpy_backend.prepare([s]) if s.nest.sparse else StepRunner(s) for s in steps]
-    return chain(steps, runners, lambda nbytes: np.empty(nbytes, np.uint8))
+    if nest.sparse or not nest.holds_data:
+        return numpy_backend.prepare_step(step)
+    if step.cast.terms or nest.src_offset:
+        return numpy_backend.prepare_step(step)
+    return CompiledStep(step)

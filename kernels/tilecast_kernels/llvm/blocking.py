@@ -8,7 +8,8 @@ import numpy as np
 
 from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.llvm.tiling import Table
-from tilecast_kernels.nest import Bound, Loop, Nest, Step
+from tilecast_kernels.nest import Bound, Loop, Nest
+from tilecast_kernels.program import Step
 
 LINE_BYTES = 64
 # Bytes read plus written. Blocks are as small as long runs allow, to stay near the first cache.

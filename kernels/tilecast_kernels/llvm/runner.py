@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any
 
@@ -15,7 +15,7 @@ from tilecast_kernels.llvm.jit import Compiled, compile_kernel
 from tilecast_kernels.llvm.schedule import address, make_schedule
 from tilecast_kernels.llvm.threads import run_together, thread_count
 from tilecast_kernels.llvm.tiles import Tile
-from tilecast_kernels.nest import Step
+from tilecast_kernels.program import Step
 
 # A smaller result may well be read from cache next, so it is not written around the cache.
 STREAMING_MIN_BYTES = 8 << 20
@@ -52,7 +52,7 @@ def _stages(nbytes: int) -> int:
     return stages
 
 
-class StepRunner:
+class CompiledStep:
     def __init__(self, step: Step) -> None:
         self._driver = _driver()[0]
         self._tiles: dict[Tile, Compiled] = {}  # Keeps their code alive.
@@ -68,7 +68,7 @@ class StepRunner:
     def _tile_address(self, tile: Tile) -> int:
         return self._tiles.setdefault(tile, _compile_tile(tile)).address
 
-    def __call__(self, src: Any, dst: Any) -> None:
+    def __call__(self, src: Any, dst: Any, operands: Sequence[Any]) -> None:
         stage_nbytes = self._schedule.stage_nbytes
         job = _Job(src.ctypes.data, dst.ctypes.data, *self._claims, stage_nbytes, self._streaming)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilecast_kernels.cutting import Box, data_boxes
 from tilecast_kernels.llvm.blocking import (
     LINE_BYTES,
     Parts,
@@ -15,7 +16,8 @@ from tilecast_kernels.llvm.blocking import (
 )
 from tilecast_kernels.llvm.tiles import Tile
 from tilecast_kernels.llvm.tiling import Cover, Span, Table, cover, grid
-from tilecast_kernels.nest import Bound, Box, Nest, Step, data_boxes
+from tilecast_kernels.nest import Bound, Nest
+from tilecast_kernels.program import Step
 
 # The turns of the pipeline. A longer burst of prefetches would wait for free miss buffers.
 # driver.ll unrolls by 256 bytes, and needs written pieces to be a multiple of that.
@@ -43,7 +45,7 @@ def make_schedule(step: Step, claim_size: int, tile_address: Callable[[Tile], in
 
     Equal claims share a table of blocks, so a schedule stays small however large the tensor is.
     """
-    nest, cast = step
+    nest, cast = step.nest, step.cast
     takes = block_extents(step)
     strides, stage_size = stage_strides(step, takes)
     claims = cut(nest, claim_extents(nest, takes, claim_size))
@@ -82,7 +84,7 @@ def _kind_tables(
     block: Step, strides: Sequence[int], readable: int, tile_address: Callable[[Tile], int]
 ) -> list[Table]:
     """The record of a kind of block, and then the tables that it points to."""
-    kind, cast = block
+    kind, cast = block.nest, block.cast
     boxes = list(data_boxes(kind))
     covers = [_cover_box(block, box, strides, readable) for box in boxes]
     strips = _stack(7, (_strip_records(each, tile_address(each.tile)) for each in covers))
@@ -100,7 +102,7 @@ def _stack(width: int, parts: Iterable[Table]) -> Table:
 
 
 def _cover_box(step: Step, box: Box, stage_strides: Sequence[int], readable: int) -> Cover:
-    (loops, bounds, *_), cast = step
+    loops, bounds, cast = step.nest.loops, step.nest.bounds, step.cast
     spans = []
     for loop, extent, stage in zip(loops, box.extents, stage_strides, strict=True):
         written = extent

@@ -14,8 +14,13 @@ from tilecast._planner.transfer import resolve
 from tilecast._planner.warnings import warnings_for
 from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch, shapes_agree, show_shape
 from tilecast_kernels.dtypes import DType
+from tilecast_kernels.program import Program
 
 _CACHED_CONVERSIONS = 256
+
+
+def executable_for(program: Program) -> Executable:
+    return Executable(program, program.steps[0].src_nbytes + program.steps[-1].dst_nbytes)
 
 
 class Conversion:
@@ -34,14 +39,14 @@ class Conversion:
     @functools.cached_property
     def executable(self) -> Executable:
         """For dense arrays, and a tensor that is not empty."""
-        return Executable(lower(self.transfer))
+        return executable_for(lower(self.transfer))
 
     @functools.cached_property
     def scratch_nbytes(self) -> int:
         """The memory that a run may take, besides the source and the result."""
         if 0 in self.dst.shape:
             return 0
-        steps = self.executable.steps
+        steps = self.executable.program.steps
         between = sum(step.dst_nbytes for step in steps[:-1])
         return between + (steps[0].src_nbytes if self.transfer.checks_range else 0)
 
@@ -53,7 +58,7 @@ def conversion_for(request: Request) -> Conversion:
 
 @functools.lru_cache(maxsize=_CACHED_CONVERSIONS // 4)
 def strided_executable(conversion: Conversion, strides: Shape) -> Executable:
-    return Executable(lower(conversion.transfer, strides))
+    return executable_for(lower(conversion.transfer, strides))
 
 
 def conversion_for_array(request: Request, shape: Shape, dtype: np.dtype[Any]) -> Conversion:

@@ -3,8 +3,7 @@
 import numpy as np
 
 from tilecast._arrays import Arrays, Source
-from tilecast._dispatch import Executable
-from tilecast._engine.conversion import Conversion
+from tilecast._engine.conversion import Conversion, executable_for
 from tilecast._errors import TilecastError
 from tilecast._planner.steps import lower
 from tilecast._planner.transfer import unpacking
@@ -18,9 +17,9 @@ def check_range(conversion: Conversion, source: Source, backend: str, arrays: Ar
     raw = transfer.cast.src.raw
     if not find_misfits(source.buffer.reshape(-1).view(raw), transfer.cast)[0]:
         return
-    program = Executable(lower(unpacking(transfer), source.strides))
-    plain = arrays.module.empty(program.steps[-1].nest.dst_size, raw)
-    program.run(source.buffer, plain, backend, arrays.on_gpu)
+    program = executable_for(lower(unpacking(transfer), source.strides))
+    plain = arrays.module.empty(program.program.steps[-1].nest.dst_size, raw)
+    program.run({"src": source.buffer, "dst": plain}, backend, arrays.on_gpu)
     halves = 2 if transfer.src_dtype.kind == "complex" else 1
     count, first = find_misfits(plain, transfer.cast, halves=halves)
     if first is None:

@@ -76,7 +76,7 @@ def _run(
         program = (
             strided_executable(conversion, source.strides) if strided else conversion.executable
         )
-        outcome = program.run(source.buffer, target, backend, arrays.on_gpu)
+        outcome = program.run({"src": source.buffer, "dst": target}, backend, arrays.on_gpu)
     except MemoryError as error:
         raise TilecastError(
             "too_large",

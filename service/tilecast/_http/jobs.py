@@ -30,7 +30,7 @@ class Job:
     def scratch(self) -> int:
         if not self.dst_room:
             return 0
-        between = sum(step.dst_nbytes for step in self.conversion.executable.steps[:-1])
+        between = sum(step.dst_nbytes for step in self.conversion.executable.program.steps[:-1])
         # To place a value that does not fit, the source is unpacked.
         return between + (self.src_room if self.conversion.transfer.checks_range else 0)
 

@@ -157,7 +157,7 @@ def picture_of(
     """`at` is a logical index for the window to hold. The cost depends on `area` alone."""
     transfer = require_known(conversion).transfer
     shape, names = transfer.shared_shape, _axis_names(transfer)
-    steps = () if 0 in shape else conversion.executable.steps
+    steps = () if 0 in shape else conversion.executable.program.steps
     with describing(conversion.request):
         check_choice("backend", backend, BACKEND_CHOICES)
         backend = choose(backend, conversion.executable.traffic if steps else 0)

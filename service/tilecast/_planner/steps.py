@@ -7,10 +7,11 @@ from tilecast._planner.placement import Placement, nest_between, place
 from tilecast._planner.transfer import Transfer
 from tilecast._shapes import Shape
 from tilecast_kernels.casts.policy import move
-from tilecast_kernels.nest import Loop, Nest, Step, simplify
+from tilecast_kernels.nest import Loop, Nest, simplify
+from tilecast_kernels.program import DST, SRC, Program, Slot, Step
 
 
-def lower(transfer: Transfer, src_strides: Shape | None = None) -> tuple[Step, ...]:
+def lower(transfer: Transfer, src_strides: Shape | None = None) -> Program:
     """For a transfer that is not empty. `src_strides` count elements of a strided source."""
     src_side, dst_side, shared = transfer.src_side, transfer.dst_side, transfer.shared_shape
     src_first, *src_later = stages(src_side.layout, src_side.to_logical(shared))
@@ -30,7 +31,10 @@ def lower(transfer: Transfer, src_strides: Shape | None = None) -> tuple[Step, .
     nests = [*unfolds, *unpacks, main, *folds]
     if transfer.src_dtype.kind == "complex":
         nests = [_as_pairs(nest) for nest in nests]
-    return tuple(Step(simplify(nest), cast) for nest, cast in zip(nests, casts, strict=True))
+    slots = [SRC, *(Slot(f"scratch{index}") for index in range(len(nests) - 1)), DST]
+    steps = tuple(map(Step, map(simplify, nests), casts, slots, slots[1:]))
+    between = zip(slots[1:-1], steps, strict=False)
+    return Program(steps, tuple((slot.buffer, step.dst_nbytes) for slot, step in between))
 
 
 def _in_shared_order(placement: Placement, side: Side) -> Placement:
