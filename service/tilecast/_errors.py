@@ -108,6 +108,11 @@ def with_context(error: TilecastError, operation: str = "", **fields: Any) -> Ti
     return error
 
 
+def reissued(cause: TilecastError, hint: str | None) -> TilecastError:
+    """The refusal of a job that `cause` has stopped, with a remedy that suits that job."""
+    return from_problem({**to_problem(cause), "hint": hint})
+
+
 def to_problem(error: TilecastError) -> dict[str, Any]:
     """The RFC 9457 document. Its values are all JSON types."""
     return {

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -55,3 +56,20 @@ def test_without_ray_the_extra_is_named(tilecast, monkeypatch):
     problem = tilecast.refusal(f"pack in out {FLAGS} --ray auto", "backend_unavailable")
     assert "tilecast[ray]" in problem["hint"]
     assert not Path("out").exists()
+
+
+def test_a_task_that_always_runs_out_of_memory_is_given_up(tilecast, monkeypatch):
+    """Ray itself retries such a task for ever, unless `max_retries` is 0."""
+    ray, started = mock.MagicMock(), []
+    ray.exceptions.RayError, ray.exceptions.RayTaskError = MemoryError, ZeroDivisionError
+    ray.nodes.return_value = [{"Alive": True, "Resources": {"CPU": cores}} for cores in (0, 6, 10)]
+    ray.remote()().remote = lambda *arguments: started.append(arguments) or len(started)
+    ray.wait = lambda pending: (pending[-1:], pending[:-1])
+    ray.get.side_effect = MemoryError("killed to free memory")
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    write_shards(Path("in"), SHARDS[:2])
+    problem = tilecast.refusal(f"pack in out {FLAGS} --ray auto", "connection_failed")
+    assert "killed to free memory" in problem["detail"] and len(started) == 2 + 3
+    options = ray.remote.call_args.kwargs
+    assert (options["max_retries"], options["num_cpus"]) == (0, 6)

@@ -1,17 +1,19 @@
 """One Ray task for each shard, over storage that every node sees under the same paths."""
 
 import contextlib
+import io
 import logging
 import os
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from tilecast._checkpoints import shard
 from tilecast._checkpoints.job import Writer
-from tilecast._checkpoints.shard import Advance, Shard
-from tilecast._errors import Code, TilecastError, from_problem, to_problem
+from tilecast._checkpoints.shard import Advance, Done, Shard
+from tilecast._errors import Code, TilecastError, from_problem, reissued, to_problem
 from tilecast._version import __version__
 
 _RETRIES = 3  # For each shard, of a worker that dies. A refusal is never retried.
@@ -47,20 +49,27 @@ def _join(ray: Any, address: str) -> None:
         ) from error
 
 
-def _write_all(ray: Any, address: str, shards: Sequence[Shard], advance: Advance) -> list[bool]:
-    task = ray.remote(max_retries=_RETRIES, scheduling_strategy="SPREAD")(_write)
-    # Pickled here, so that a worker checks its version before it meets our private classes.
-    pending = {
-        task.remote(__version__, pickle.dumps(_with_absolute_paths(each))): place
-        for place, each in enumerate(shards)
-    }
-    written = [False] * len(shards)
+def _write_all(ray: Any, address: str, shards: Sequence[Shard], advance: Advance) -> list[Done]:
+    cores = _cores_for_each(ray, len(shards))
+    # With any retries of its own, Ray would retry for ever a task that it kills to free memory.
+    task = ray.remote(max_retries=0, num_cpus=cores, scheduling_strategy="SPREAD")(_write)
+    pending = {}
+
+    def start(place: int, retries: int) -> None:
+        pending[task.remote(__version__, cores, _pickled(shards[place]))] = place, retries
+
+    for place in range(len(shards)):
+        start(place, _RETRIES)
+    done: dict[int, Done] = {}
     while pending:
         (finished,), _ = ray.wait(list(pending))
-        place = pending.pop(finished)
+        place, retries = pending.pop(finished)
         try:
             outcome = ray.get(finished)
         except ray.exceptions.RayError as error:
+            if retries and not isinstance(error, ray.exceptions.RayTaskError):
+                start(place, retries - 1)
+                continue
             cause = str(getattr(error, "cause", None) or error).strip().rstrip(".")
             raise _refusal(
                 "connection_failed",
@@ -69,30 +78,45 @@ def _write_all(ray: Any, address: str, shards: Sequence[Shard], advance: Advance
                 address=address,
             ) from error
         if isinstance(outcome, dict):
-            raise from_problem(outcome)
-        written[place] = outcome
-        advance(shards[place].output.nbytes)
-    return written
+            raise _workers_refusal(from_problem(outcome))
+        done[place] = outcome
+        advance(shards[place].contents.nbytes)
+    return [done[place] for place in range(len(shards))]
 
 
-def _with_absolute_paths(each: Shard) -> Shard:
-    return each._replace(
-        source=each.source.absolute(),
-        target=each.target.absolute(),
-        index_path=each.index_path and each.index_path.absolute(),
-    )
+def _cores_for_each(ray: Any, tasks: int) -> int:
+    """An even share of the cluster, which its smallest node can still give."""
+    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    smallest = min(filter(None, nodes), default=1)
+    return max(1, min(sum(nodes) // tasks, smallest))
 
 
-def _write(version: str, pickled: bytes) -> bool | dict[str, Any]:
+def _pickled(each: Shard) -> bytes:
+    """By us, so that a worker checks its version before it meets our private classes."""
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file)
+    # A worker has a working folder of its own.
+    pickler.dispatch_table = {type(Path()): lambda path: (Path, (str(path.absolute()),))}
+    pickler.dump(each)
+    return file.getvalue()
+
+
+def _write(version: str, cores: int, pickled: bytes) -> Done | dict[str, Any]:
     if version != __version__:
         detail = f"A worker has tilecast {__version__}, and the command has {version}."
         return to_problem(_refusal("backend_unavailable", detail, "Install one version on all."))
+    os.environ["TILECAST_THREADS"] = str(cores)  # Ray counts the cores, but does not fence them.
     try:
         return shard.write(pickle.loads(pickled))
     except TilecastError as error:
-        if error.code == "io_error":
-            error.hint = f"{error.hint or ''} Every node needs IN and OUT at these paths.".lstrip()
         return to_problem(error)
+
+
+def _workers_refusal(cause: TilecastError) -> TilecastError:
+    if cause.code != "io_error":
+        return cause
+    shared = "Every node needs IN and OUT at these paths."
+    return reissued(cause, f"{cause.hint} {shared}" if cause.hint else shared)
 
 
 def _refusal(code: Code, detail: str, hint: str, **fields: Any) -> TilecastError:

@@ -1,13 +1,17 @@
 """A checkpoint on disk: one file, or a folder of shards with an index and files to go with it."""
 
+import contextlib
+import itertools
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from tilecast._errors import TilecastError, quote
 from tilecast._files import disk
+from tilecast._files.opening import TensorFile, open_safetensors
 from tilecast._files.reading import FileReader
 from tilecast._formats.safetensors import MAX_TEXT_SIZE
 
@@ -18,17 +22,22 @@ _OTHER_WEIGHTS = (
     SHARD_SUFFIX, ".index.json", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".ot",
     ".onnx", ".onnx_data", ".gguf", ".tflite", ".npz", ".keras", ".pdparams",
 )  # fmt: skip
+# A folder with more than this is somebody's work, and no part of the model.
+_SIDE_FILES = 256
+_SIDE_BYTES = 1 << 28
 
 
 class Index(NamedTuple):
     name: str
     document: dict[str, Any]
 
-    def with_total_size(self, nbytes: int) -> bytes:
+    def rewritten(self, nbytes: int, weight_map: dict[str, str] | None = None) -> bytes:
         document = dict(self.document)
         if isinstance(metadata := document.get("metadata"), dict) and "total_size" in metadata:
             document["metadata"] = {**metadata, "total_size": nbytes}
-        return json.dumps(document, indent=2).encode() + b"\n"
+        if weight_map is not None:
+            document["weight_map"] = dict(sorted(weight_map.items()))
+        return as_json(document)
 
     def check_shards(self, held: dict[str, set[str]]) -> None:
         """`held` has the names in each shard."""
@@ -46,7 +55,7 @@ class Checkpoint:
     shards: list[str]
     is_folder: bool
     index: Index | None
-    companions: list[str]  # Configuration, tokenizer, licence.
+    companions: list[str]  # Configuration, tokenizer, licence, and the files of side folders.
     left_behind: list[str]
 
 
@@ -56,7 +65,8 @@ def is_checkpoint_folder(path: Path) -> bool:
         return path.is_dir() or path.name.endswith(".index.json")
 
 
-def find(path: Path) -> Checkpoint:
+def find(path: Path, out: Path | None = None) -> Checkpoint:
+    """`out` may lie in the folder, and is then no part of it."""
     if not is_checkpoint_folder(path):
         return Checkpoint(path.parent, [path.name], False, None, [], [])
     with disk.accessing(path, "read"):
@@ -82,7 +92,65 @@ def find(path: Path) -> Checkpoint:
             and (folder / name).is_file()
             and _stays_inside(folder, name)
         ]
-    return Checkpoint(folder, shards, True, index, companions, sorted({*others} - {*companions}))
+        modules = _module_folders(folder) if "modules.json" in companions else set()
+        for name in others:
+            if (folder / name).is_dir() and _stays_inside(folder, name):
+                companions += _side_files(folder, name, name in modules, out)
+    copied = {name.partition("/")[0] for name in companions}
+    return Checkpoint(folder, shards, True, index, companions, sorted({*others} - copied))
+
+
+def _module_folders(folder: Path) -> set[str]:
+    """The folders that a sentence-transformers model loads, some of which hold weights."""
+    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+        modules = json.loads(FileReader(folder / "modules.json")[:MAX_TEXT_SIZE])
+        return {_normal(module["path"]).partition("/")[0] for module in modules}
+    return set()
+
+
+def _side_files(folder: Path, side: str, is_module: bool, out: Path | None) -> list[str]:
+    """All that a subfolder holds, or nothing where it is another copy of the model."""
+    if out and Path(os.path.realpath(out)).is_relative_to(os.path.realpath(folder / side)):
+        return []
+    names = list(itertools.islice(_walk(folder, side), None if is_module else _SIDE_FILES + 1))
+    files = [name for name in names if (folder / name).is_file() and _stays_inside(folder, name)]
+    is_foreign = (
+        len(names) > _SIDE_FILES
+        or any(name.lower().endswith(_OTHER_WEIGHTS) for name in names)
+        or sum((folder / name).stat().st_size for name in files) > _SIDE_BYTES
+    )
+    return [] if is_foreign and not is_module else sorted(files)
+
+
+def _walk(folder: Path, side: str) -> Iterator[str]:
+    for parent, subfolders, files in os.walk(folder / side):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        inside = Path(parent).relative_to(folder)
+        yield from ((inside / name).as_posix() for name in files if not name.startswith("."))
+
+
+def read_headers(checkpoint: Checkpoint) -> list[TensorFile]:
+    files = [open_safetensors(checkpoint.folder / name) for name in checkpoint.shards]
+    if index := checkpoint.index:
+        names = ({tensor.name for tensor in file.tensors} for file in files)
+        with disk.accessing(checkpoint.folder / index.name, "read"):
+            index.check_shards(dict(zip(checkpoint.shards, names, strict=True)))
+    return files
+
+
+def names_beside(shard: Path) -> list[str]:
+    """The tensors of the checkpoint that a lone file is a shard of, if an index says so."""
+    with contextlib.suppress(OSError, TilecastError):
+        for name in visible_names(shard.parent):
+            if name.endswith(INDEX_SUFFIX):
+                weight_map = _read_index(shard.parent / name).document["weight_map"]
+                if shard.name in weight_map.values():
+                    return list(weight_map)
+    return []
+
+
+def as_json(document: object) -> bytes:
+    return json.dumps(document, indent=2).encode() + b"\n"
 
 
 def visible_names(folder: Path) -> list[str]:

@@ -1,82 +1,100 @@
 """A whole checkpoint: every refusal comes while planning, and the index is written last."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._checkpoints import folders, shard
-from tilecast._checkpoints.shard import Advance, Shard
-from tilecast._checkpoints.task import Task
+from tilecast._checkpoints.shard import Advance, Contents, Done, Shard
 from tilecast._errors import TilecastError
-from tilecast._files import disk, stream
+from tilecast._files import disk
 from tilecast._files.convert import KINDS_BY_SUFFIX
-from tilecast._files.opening import TensorFile, open_safetensors
 from tilecast._files.reading import FileReader, MemoryReader, Reader
 
-# Writes the shards, and says of each whether it had to.
-Writer = Callable[[Sequence[Shard], Advance], list[bool]]
+Writer = Callable[[Sequence[Shard], Advance], list[Done]]
 
 
 class Job(NamedTuple):
+    """Names are relative to the checkpoint's folder, and to the target."""
+
     checkpoint: folders.Checkpoint
     target: Path
     shards: list[Shard]
+    companions: list[str]
+    documents: dict[str, bytes]  # Those that describe the shards, and so are written after them.
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.contents.nbytes for each in self.shards)
+
+    @property
+    def left_behind(self) -> list[str]:
+        dropped = set(self.checkpoint.companions).difference(self.companions, self.documents)
+        return sorted([*self.checkpoint.left_behind, *dropped])
 
 
 class Outcome(NamedTuple):
-    written: list[bool]  # For each shard; False if it was done already.
+    done: list[Done]  # For each shard.
     kept: list[str]  # Companions of which OUT has a version of its own.
 
 
-def read_headers(checkpoint: folders.Checkpoint) -> list[TensorFile]:
-    files = [open_safetensors(checkpoint.folder / name) for name in checkpoint.shards]
+def plan(
+    checkpoint: folders.Checkpoint,
+    out: str,
+    contents: Mapping[str, Contents],
+    backend: str,
+    *,
+    documents: Mapping[str, bytes] | None = None,
+    dropped: Collection[str] = (),
+    renames: bool = False,
+) -> Job:
+    """`contents` is by the shard's name. With `renames`, the index is made anew from it."""
+    documents = dict(documents or {})
     if index := checkpoint.index:
-        names = ({tensor.name for tensor in file.tensors} for file in files)
-        with disk.accessing(checkpoint.folder / index.name, "read"):
-            index.check_shards(dict(zip(checkpoint.shards, names, strict=True)))
-    return files
+        total = sum(each.nbytes - len(each.header) for each in contents.values())
+        weight_map = {tensor: name for name, each in contents.items() for tensor in each.starts}
+        documents[index.name] = index.rewritten(total, weight_map if renames else None)
+    target, paths = _targets(checkpoint, out, list(contents), list(documents))
+    vouchers = tuple(target / name for name in documents)
+    shards = [
+        Shard(checkpoint.folder / name, path, each, backend, vouchers)
+        for (name, each), path in zip(contents.items(), paths, strict=True)
+    ]
+    companions = [
+        name for name in checkpoint.companions if name not in documents and name not in dropped
+    ]
+    return Job(checkpoint, target, shards, companions, documents)
 
 
-def plan(source: Path, out: str, task: Task, backend: str) -> Job:
-    checkpoint = folders.find(source)
-    files = read_headers(checkpoint)
-    with disk.accessing(source, "read"):
-        tensors = [tensor for file in files for tensor in file.tensors]
-        task.check_choices(tensors, has_entry=any(file.has_entry for file in files))
-    target, paths = _targets(checkpoint, out)
-    index = checkpoint.index and target / checkpoint.index.name
-    shards = []
-    for file, path in zip(files, paths, strict=True):
-        with disk.accessing(file.path, "read"):
-            pieces = [task.screen(task.plan(tensor), file.data) for tensor in file.tensors]
-            output = stream.as_safetensors(pieces, file.metadata, has_entry=not task.unpacks)
-        assert isinstance(file.data, FileReader)
-        shards.append(Shard(file.path, path, file.data, output, backend, index))
-    return Job(checkpoint, target, shards)
-
-
-def _targets(checkpoint: folders.Checkpoint, out: str) -> tuple[Path, list[Path]]:
+def _targets(
+    checkpoint: folders.Checkpoint, out: str, shards: list[str], documents: list[str]
+) -> tuple[Path, list[Path]]:
     """OUT, and where each shard goes."""
-    target = Path(out)
-    names = [*checkpoint.shards, *([checkpoint.index.name] if checkpoint.index else [])]
-    inputs = [checkpoint.folder / name for name in names]
+    target, names = Path(out), [*shards, *documents]
+    is_folder = checkpoint.is_folder or bool(documents)
     with disk.accessing(target, "write"):
+        inputs = [checkpoint.folder / name for name in (*checkpoint.shards, *documents)]
+        inputs = [path for path in inputs if path.exists()]
         if not (out.endswith(("/", os.sep)) or target.is_dir()):
-            _check_suffix(target, checkpoint.is_folder)
-            if not checkpoint.is_folder:
+            _check_suffix(target, is_folder)
+            if not is_folder:
                 disk.check_outputs([target], inputs)
                 return target, [disk.behind_link(target)]
         disk.check_outputs([target / name for name in names], inputs)
-        present = folders.visible_names(target) if checkpoint.is_folder and target.exists() else []
+        present = folders.visible_names(target) if is_folder and target.exists() else []
         for name in present:
             if name.endswith((folders.SHARD_SUFFIX, folders.INDEX_SUFFIX)) and name not in names:
-                raise _unfit_target(
-                    f"{target} holds {name}, which is not part of this checkpoint, and which a "
-                    "loader might take for it.",
-                    "Choose an empty OUT, or move that file away.",
-                )
-    return target, [target / name for name in checkpoint.shards]
+                raise foreign_file(target, name)
+    return target, [target / name for name in shards]
+
+
+def foreign_file(target: Path, name: str) -> TilecastError:
+    return _unfit_target(
+        f"{target} holds {name}, which is not part of this checkpoint, and which a loader might "
+        "take for it.",
+        "Choose an empty OUT, or move that file away.",
+    )
 
 
 def _check_suffix(target: Path, is_folder: bool) -> None:
@@ -84,8 +102,8 @@ def _check_suffix(target: Path, is_folder: bool) -> None:
     kind = KINDS_BY_SUFFIX.get(target.suffix.lower())
     if kind and is_folder:
         raise _unfit_target(
-            f"IN is a folder, and so is its result, but {target} is the name of a file.",
-            "Name a folder as OUT, or one safetensors file as IN. Shards are never merged.",
+            f"The result is a folder, but {target} is the name of a file.",
+            "Name a folder as OUT. Shards are never merged.",
         )
     if kind not in (None, "safetensors"):
         raise _unfit_target(
@@ -100,29 +118,23 @@ def _unfit_target(detail: str, hint: str) -> TilecastError:
     )
 
 
-def write_here(shards: Sequence[Shard], advance: Advance) -> list[bool]:
+def write_here(shards: Sequence[Shard], advance: Advance) -> list[Done]:
     return [shard.write(each, advance) for each in shards]
 
 
 def run(job: Job, writer: Writer, advance: Advance) -> Outcome:
-    checkpoint = job.checkpoint
-    for each in job.shards:
-        if job.target in each.target.parents:
-            with disk.accessing(each.target.parent, "make the folder"):
-                each.target.parent.mkdir(parents=True, exist_ok=True)
-    written = writer(job.shards, advance)
-    kept = [
-        name
-        for name in checkpoint.companions
-        if not _copy(checkpoint.folder / name, job.target / name)
-    ]
-    if index := checkpoint.index:
-        total = sum(each.output.nbytes - len(each.output.header) for each in job.shards)
-        text, path = index.with_total_size(total), job.target / index.name
-        if not _holds(path, MemoryReader(text)):
-            with disk.replacing(path, len(text)) as file:
+    paths = [*(each.target for each in job.shards), *(job.target / name for name in job.companions)]
+    for folder in dict.fromkeys(path.parent for path in paths if job.target in path.parents):
+        with disk.accessing(folder, "make the folder"):
+            folder.mkdir(parents=True, exist_ok=True)
+    done = writer(job.shards, advance)
+    source = job.checkpoint.folder
+    kept = [name for name in job.companions if not _copy(source / name, job.target / name)]
+    for name, text in job.documents.items():
+        if not _holds(job.target / name, MemoryReader(text)):
+            with disk.replacing(job.target / name, len(text)) as file:
                 file.write(text)
-    return Outcome(written, kept)
+    return Outcome(done, kept)
 
 
 def _copy(source: Path, target: Path) -> bool:

@@ -1,11 +1,11 @@
 """Which tensors to convert and how, from flags, a query or a TOML file."""
 
-import fnmatch
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilecast._checkpoints.globs import Globs
 from tilecast._errors import TilecastError, closest, invalid_parameter, quote, with_context
 from tilecast._files import disk
 from tilecast._files.opening import not_found
@@ -21,14 +21,64 @@ class Rule(NamedTuple):
     exclude: tuple[str, ...] = ()
     request: Request = Request()
 
-    def chooses(self, name: str) -> bool:
-        included = not self.include or any(_matches(name, glob) for glob in self.include)
-        return included and not any(_matches(name, glob) for glob in self.exclude)
 
+class Rules:
+    """Rules in order. The first that fits a tensor takes it."""
 
-def _matches(name: str, glob: str) -> bool:
-    # A name that has brackets in it is still a pattern for itself.
-    return name == glob or fnmatch.fnmatchcase(name, glob)
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = rules
+        self._globs = Globs(glob for rule in rules for glob in (*rule.include, *rule.exclude))
+        self._excluded = [frozenset(rule.exclude) for rule in rules]
+        self._open_to_all = [place for place, rule in enumerate(rules) if not rule.include]
+        self._including: dict[str, list[int]] = {}
+        for place, rule in enumerate(rules):
+            for glob in rule.include:
+                self._including.setdefault(glob, []).append(place)
+
+    def choosing(self, name: str) -> Rule | None:
+        place = self.place_of(name)
+        return None if place is None else self._rules[place]
+
+    def place_of(self, name: str) -> int | None:
+        """Which rule takes the tensor, counted from 0."""
+        return self._place(self._globs.matching(name))
+
+    def _place(self, matched: set[str]) -> int | None:
+        named = [place for glob in matched for place in self._including.get(glob, ())]
+        places = sorted(named + self._open_to_all)
+        return next((place for place in places if self._excluded[place].isdisjoint(matched)), None)
+
+    def check_patterns(self, names: Sequence[str], noun: str) -> None:
+        """A pattern or a rule that has no effect is a mistake, which must not pass for success."""
+        used_globs, used_rules = set(), set()
+        for name in names:
+            matched = self._globs.matching(name)
+            used_globs |= matched
+            used_rules.add(self._place(matched))
+        for place, rule in enumerate(self._rules):
+            for glob in (*rule.include, *rule.exclude):
+                if glob not in used_globs:
+                    detail = f"No {noun} has a name that {quote(glob)} matches from start to end."
+                    raise not_found(detail, glob, names)
+            if names and place not in used_rules:
+                raise self._idle(place, noun)
+
+    def _idle(self, place: int, noun: str) -> TilecastError:
+        detail, hint = f"Every {noun} that is included is also excluded.", None
+        if len(self._rules) > 1:
+            detail = (
+                f"Rule {place + 1} has no tensors: all that it includes are excluded, or taken "
+                "by an earlier rule."
+            )
+            hint = "The first rule that fits a tensor takes it."
+        return TilecastError(
+            "tensor_not_found",
+            detail,
+            component="rules",
+            operation="find the tensors",
+            hint=hint,
+            suggestions=[],
+        )
 
 
 def make_rule(
@@ -46,35 +96,19 @@ def make_rule(
     return Rule(tuple(include or ()), tuple(exclude or ()), request)
 
 
-def first_choosing(rules: Sequence[Rule], name: str) -> Rule | None:
-    return next((rule for rule in rules if rule.chooses(name)), None)
-
-
-def check_patterns(rules: Sequence[Rule], names: Sequence[str], noun: str) -> None:
-    """A pattern or a rule that has no effect is a mistake, which must not pass for success."""
-    left = list(names)
-    for number, rule in enumerate(rules, 1):
-        for glob in (*rule.include, *rule.exclude):
-            if not any(_matches(name, glob) for name in names):
-                detail = f"No {noun} has a name that {quote(glob)} matches from start to end."
-                raise not_found(detail, glob, names)
-        others = [name for name in left if not rule.chooses(name)]
-        if names and len(others) == len(left):
-            raise TilecastError(
-                "tensor_not_found",
-                f"Rule {number} has no tensors: all that it includes are excluded, or taken by "
-                "an earlier rule."
-                if len(rules) > 1
-                else f"Every {noun} that is included is also excluded.",
-                component="rules",
-                operation="find the tensors",
-                hint="The first rule that fits a tensor takes it." if len(rules) > 1 else None,
-                suggestions=[],
-            )
-        left = others
-
-
 def read_rules(path: Path) -> list[Rule]:
+    rules = []
+    for number, table in enumerate(read_tables(path, _KEYS), 1):
+        try:
+            rules.append(make_rule(**table))
+        except TilecastError as error:
+            with_context(error, path=str(path), place=f"rule {number}")
+            raise
+    return rules
+
+
+def read_tables(path: Path, keys: Sequence[str]) -> list[dict[str, Any]]:
+    """The [[rule]] tables of a TOML file, with `include` and `exclude` as lists."""
     with disk.accessing(path, "read"), path.open("rb") as file:
         encoded = file.read(_MAX_FILE_BYTES + 1)
         if len(encoded) > _MAX_FILE_BYTES:
@@ -94,17 +128,17 @@ def read_rules(path: Path) -> list[Rule]:
                 else "It has no list of rules."
             )
             raise _invalid(fault, "file", "Begin each rule with the line [[rule]].")
-        return [_read_rule(table, f"rule {number}") for number, table in enumerate(tables, 1)]
+        return [_checked(table, keys, f"rule {number}") for number, table in enumerate(tables, 1)]
 
 
-def _read_rule(table: object, place: str) -> Rule:
+def _checked(table: object, keys: Sequence[str], place: str) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise _invalid(f"Its {place} is not a table.", place, "Begin it with the line [[rule]].")
     values = {}
     for key, value in table.items():
-        if key not in _KEYS:
-            near = closest(key, _KEYS)
-            hint = f"Did you mean {near[0]}?" if near else f"A rule takes {', '.join(_KEYS)}."
+        if key not in keys:
+            near = closest(key, keys)
+            hint = f"Did you mean {near[0]}?" if near else f"A rule takes {', '.join(keys)}."
             raise _invalid(f"Its {place} has the unknown key {quote(key)}.", place, hint)
         if key in ("include", "exclude"):
             value = [value] if isinstance(value, str) else value
@@ -112,11 +146,7 @@ def _read_rule(table: object, place: str) -> Rule:
             if not patterns or (key == "include" and not value):
                 raise _invalid(f"In its {place}, {key} is not one or more patterns.", place)
         values[key] = value
-    try:
-        return make_rule(**values)
-    except TilecastError as error:
-        with_context(error, place=place)
-        raise
+    return values
 
 
 def _invalid(fault: str, place: str, hint: str | None = None) -> TilecastError:

@@ -1,15 +1,20 @@
 """Write one shard, unless what is there already is its result."""
 
+import array
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from tilecast._buffers import Array
-from tilecast._files import disk, stream
-from tilecast._files.reading import FileReader, allocate
+from tilecast._checkpoints.work import Put, Site, Work, carry_out
+from tilecast._files import disk, stored
+from tilecast._files.reading import FileReader
 from tilecast._version import __version__
 
 Advance = Callable[[int], object]  # Told of each further count of bytes.
@@ -17,72 +22,124 @@ _RECEIPT = "user.tilecast.receipt"
 _BOOT = Path("/proc/sys/kernel/random/boot_id")
 
 
+class Contents(NamedTuple):
+    header: bytes
+    works: Sequence[Work]
+    starts: dict[str, int]  # Of each tensor in the file.
+    nbytes: int
+
+
 class Shard(NamedTuple):
     source: Path
     target: Path
-    data: FileReader  # The source, as it was when it was planned.
-    output: stream.Output
+    contents: Contents
     backend: str
-    index_path: Path | None  # OUT's, which must not vouch for a mix of old shards and new.
+    vouchers: tuple[Path, ...]  # OUT's index and config, which must not describe a mix of shards.
 
 
-def write(shard: Shard, advance: Advance = lambda nbytes: None) -> bool:
-    """False if the shard was done already."""
-    output = shard.output
-    shard.data.check_unchanged()
-    if _has_receipt(shard):
-        advance(output.nbytes)
-        return False
-    written = not _is_identical(shard)
-    if written:
-        with disk.replacing(shard.target, output.nbytes) as file:
-            advance(file.write(output.header))
-            for chunk in _chunks(shard):
-                advance(file.write(chunk.data))
-            if shard.index_path:
-                shard.index_path.unlink(missing_ok=True)
+class Done(NamedTuple):
+    written: bool  # False if the shard was there already.
+    shares: list[float]  # What each work has measured.
+
+
+class _Differs(Exception):
+    pass
+
+
+def lay_out(works: Sequence[Work], metadata: Mapping[str, str], *, has_entry: bool) -> Contents:
+    tensors = [tensor for work in works for tensor in work.results]
+    header, order = stored.lay_out(tensors, metadata, has_entry=has_entry)
+    starts, end = {}, len(header)
+    for place in order:
+        starts[tensors[place].name] = end
+        end += tensors[place].nbytes
+    return Contents(header, works, starts, end)
+
+
+def write(shard: Shard, advance: Advance = lambda nbytes: None) -> Done:
+    _check_unchanged(shard)
+    if (shares := _read_receipt(shard)) is not None:
+        advance(shard.contents.nbytes)
+        return Done(False, shares)
+    if (shares := _compare(shard)) is not None:
+        advance(shard.contents.nbytes)
+        done = Done(False, shares)
     else:
-        advance(output.nbytes)
+        done = Done(True, _replace(shard, advance))
     with contextlib.suppress(AttributeError, OSError):
-        os.setxattr(shard.target, _RECEIPT, _receipt(shard))
-    return written
+        os.setxattr(shard.target, _RECEIPT, _digest(shard) + array.array("f", done.shares))
+    return done
 
 
-def _chunks(shard: Shard) -> Iterator[Array]:
+def _inputs(shard: Shard) -> list[FileReader]:
+    return list({data.path: data for work in shard.contents.works for data in work.inputs}.values())
+
+
+def _check_unchanged(shard: Shard) -> None:
+    for data in _inputs(shard):
+        data.check_unchanged()
+
+
+def _make(shard: Shard, put: Put) -> list[float]:
+    contents = shard.contents
+    put(0, np.frombuffer(contents.header, np.uint8))
     with disk.accessing(shard.source, "read"):
-        buffer = allocate(shard.output.buffer_nbytes)
-        yield from stream.chunks(
-            shard.output.pieces, shard.data, stream.on_backend(shard.backend), buffer
-        )
+        shares = carry_out(contents.works, Site(contents.starts, put, shard.backend))
+    _check_unchanged(shard)
+    return shares
 
 
-def _is_identical(shard: Shard) -> bool:
+def _replace(shard: Shard, advance: Advance) -> list[float]:
+    lock = threading.Lock()
+    with disk.replacing(shard.target, shard.contents.nbytes) as file:
+
+        def put(start: int, data: Array) -> None:
+            with lock, disk.accessing(shard.target, "write"):
+                file.seek(start)
+                advance(file.write(data.data))
+
+        shares = _make(shard, put)
+        file.flush()
+        for voucher in shard.vouchers:
+            voucher.unlink(missing_ok=True)
+    return shares
+
+
+def _compare(shard: Shard) -> list[float] | None:
     """Another model of the same architecture has the same header, so every byte is compared."""
     with disk.accessing(shard.target, "read"):
-        if not shard.target.is_file() or shard.target.stat().st_size != shard.output.nbytes:
-            return False
-        with shard.target.open("rb") as file:
-            header = shard.output.header
-            return file.read(len(header)) == header and all(
-                file.read(chunk.size) == chunk.tobytes() for chunk in _chunks(shard)
-            )
+        if not shard.target.is_file() or shard.target.stat().st_size != shard.contents.nbytes:
+            return None
+    held = FileReader(shard.target)
+
+    def compare(start: int, data: Array) -> None:
+        if held[start : start + data.size] != data.tobytes():
+            raise _Differs
+
+    try:
+        return _make(shard, compare)
+    except _Differs:
+        return None
 
 
-def _has_receipt(shard: Shard) -> bool:
+def _read_receipt(shard: Shard) -> list[float] | None:
     """An extended attribute spares that comparison, and leaves the result's bytes reproducible."""
     try:
-        return os.getxattr(shard.target, _RECEIPT) == _receipt(shard)
+        receipt, digest = os.getxattr(shard.target, _RECEIPT), _digest(shard)
     except (AttributeError, OSError):
-        return False
+        return None
+    if not receipt.startswith(digest):
+        return None
+    return array.array("f", receipt.removeprefix(digest)).tolist()
 
 
-def _receipt(shard: Shard) -> bytes:
+def _digest(shard: Shard) -> bytes:
     target = shard.target.stat()
     facts = (
         __version__,
         _BOOT.read_bytes(),  # A power cut may have kept the attribute and lost the data.
-        shard.data.edition,
+        [data.edition for data in _inputs(shard)],
         (target.st_ino, target.st_size, target.st_mtime_ns),
-        [piece.conversion and piece.conversion.request for piece in shard.output.pieces],
+        [work.recipe for work in shard.contents.works],
     )
-    return hashlib.sha256(shard.output.header + repr(facts).encode()).digest()
+    return hashlib.sha256(shard.contents.header + repr(facts).encode()).digest()

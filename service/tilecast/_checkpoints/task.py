@@ -1,14 +1,13 @@
 """What becomes of each tensor of a safetensors file. Nothing here writes."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
-from tilecast._checkpoints.rules import Rule, check_patterns, first_choosing
+from tilecast._checkpoints.rules import Rule, Rules
 from tilecast._engine.conversion import Conversion, conversion_for
 from tilecast._engine.run import execute
-from tilecast._errors import TilecastError
-from tilecast._files import stored
+from tilecast._errors import TilecastError, quote, reissued
+from tilecast._files import cautions, stored
 from tilecast._files.reading import Reader
 from tilecast._files.stream import Piece
 from tilecast._files.tensor import (
@@ -20,15 +19,19 @@ from tilecast._files.tensor import (
 )
 from tilecast._formats.record import Tensor
 from tilecast._planner.request import Request, describing
+from tilecast._warnings import TilecastWarning
 from tilecast_kernels.casts.ranges import find_misfits
 
 ON_UNSUPPORTED = ("error", "skip")
+_TO_LEAVE = "To pass this tensor through, exclude it or set on_unsupported to skip."
 
 
-class Task(NamedTuple):
-    rules: Sequence[Rule]  # To unpack, one rule, of which only the patterns count.
-    unpacks: bool = False
-    skips: bool = False
+class Task:
+    def __init__(self, rules: Sequence[Rule], unpacks: bool = False, skips: bool = False) -> None:
+        """To unpack, there is one rule, of which only the patterns count."""
+        self.rules = Rules(rules)
+        self.unpacks = unpacks
+        self.skips = skips
 
     def check_choices(self, tensors: Sequence[Tensor], *, has_entry: bool) -> None:
         """`tensors` are those of all shards together."""
@@ -42,18 +45,21 @@ class Task(NamedTuple):
                 place=stored.KEY,
             )
         names = [tensor.name for tensor in tensors if tensor.format or not self.unpacks]
-        check_patterns(self.rules, names, "packed tensor" if self.unpacks else "tensor")
+        self.rules.check_patterns(names, "packed tensor" if self.unpacks else "tensor")
 
     def plan(self, tensor: Tensor) -> Piece:
         """From the header alone."""
-        rule = first_choosing(self.rules, tensor.name)
+        rule = self.rules.choosing(tensor.name)
         if rule is None or (self.unpacks and tensor.format is None):
             return Piece(tensor, tensor)
         try:
             with naming(tensor):
                 return _unpacked(tensor) if self.unpacks else _packed(tensor, rule.request)
         except TilecastError as error:
-            return self._refused(tensor, error)
+            # The planner's remedy for a shape is another shape, but this one is the file's.
+            is_the_files = rule.request.src_shape is rule.request.dst_shape is None
+            has_remedy = not (error.code == "shape_mismatch" and is_the_files)
+            return self._refused(tensor, error, error.hint if has_remedy else None)
 
     def screen(self, piece: Piece, data: Reader) -> Piece:
         """Where the values decide, as with overflow=error, they do before anything is written."""
@@ -64,21 +70,55 @@ class Task(NamedTuple):
             return piece
         try:
             with naming(tensor):
-                if _has_misfits(
-                    tensor, conversion, data
-                ):  # Then this raises, unless they are padding.
+                if _has_misfits(tensor, conversion, data):
+                    # This raises, unless they are all padding.
                     execute(conversion, read_values(tensor, data, conversion.src), backend="numpy")
         except TilecastError as error:
-            return self._refused(tensor, error)
+            return self._refused(tensor, error, error.hint)
         return piece
 
-    def _refused(self, tensor: Tensor, error: TilecastError) -> Piece:
-        if not self.skips:
-            leave = "To pass this tensor through, exclude it or set on_unsupported to skip."
-            error.hint = f"{error.hint or ''} {leave}".lstrip()
-            raise error
-        error.__cause__ = error.__context__ = None
-        return Piece(tensor, tensor, skipped=error.with_traceback(None))
+    def _refused(self, tensor: Tensor, cause: TilecastError, remedy: str | None) -> Piece:
+        if cause.code == "io_error":  # No fault of this tensor's, and no reason to skip it.
+            raise cause
+        if self.skips:
+            return Piece(tensor, tensor, skipped=reissued(cause, remedy))
+        raise reissued(cause, f"{remedy} {_TO_LEAVE}" if remedy else _TO_LEAVE) from cause
+
+    def warnings(self, pieces: Sequence[Piece], data: Reader) -> list[TilecastWarning]:
+        """For a checkpoint of one file."""
+        return self.warnings_for_all([(pieces, data)], [piece.source.name for piece in pieces])
+
+    def warnings_for_all(
+        self, files: Sequence[tuple[Sequence[Piece], Reader]], names: Collection[str]
+    ) -> list[TilecastWarning]:
+        pieces = [piece for pieces, _ in files for piece in pieces]
+        if self.unpacks:  # Its casts restore what was there, and leave the user no choice.
+            return cautions.about_casts(pieces, ())
+        found = [*cautions.about_casts(pieces, names), *cautions.about_values_in(files)]
+        if disguised := [piece.source.name for piece in pieces if _is_disguised(piece)]:
+            found.append(_looks_unpacked(disguised))
+        return found
+
+
+def _is_disguised(piece: Piece) -> bool:
+    """Whether its values have moved, though its name and shape are as before."""
+    conversion = piece.conversion
+    if conversion is None or piece.result.shape != piece.source.shape or not piece.result.nbytes:
+        return False
+    if conversion.src.format == conversion.dst.format:
+        return False
+    loops = (loop for step in conversion.executable.steps for loop in step.nest.loops)
+    return any(loop.src_stride != loop.dst_stride for loop in loops if loop.extent > 1)
+
+
+def _looks_unpacked(names: Sequence[str]) -> TilecastWarning:
+    return TilecastWarning(
+        "looks_unpacked",
+        f"{quote(names[0])} keeps its shape though its values move, so a loader that does not read "
+        f"the {stored.KEY} entry takes it for the original, and computes nonsense."
+        f"{cautions.likewise(len(names) - 1)}",
+        "Give the result only to a program that expects this layout, or unpack it first.",
+    )
 
 
 def _has_misfits(tensor: Tensor, conversion: Conversion, data: Reader) -> bool:
@@ -109,13 +149,8 @@ def _packed(tensor: Tensor, request: Request) -> Piece:
             hint="Pack the original, or unpack this file first.",
             parameter="include",
         )
-    try:
-        with describing(request):
-            conversion = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
-    except TilecastError as error:
-        if error.code == "shape_mismatch" and request.src_shape is request.dst_shape is None:
-            error.hint = None  # It asks for another shape, but this one is the file's.
-        raise
+    with describing(request):
+        conversion = plan_for_tensor(tensor, with_recorded_layout(tensor, request))
     result = tensor.after(conversion)
     if tensor.original.dtype:  # An earlier pack has cast it, and unpack goes back to before that.
         original = result.original._replace(dtype=tensor.original.dtype)

@@ -25,12 +25,12 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """List what a file holds, without reading its data."""
-    from tilecast._checkpoints import folders, job
+    from tilecast._checkpoints import folders
     from tilecast._files import disk
     from tilecast._files.opening import open_file, undescribed
 
     is_folder = folders.is_checkpoint_folder(path)
-    files = job.read_headers(folders.find(path)) if is_folder else [open_file(path)]
+    files = folders.read_headers(folders.find(path)) if is_folder else [open_file(path)]
     if files[0].kind == "raw":
         with disk.accessing(path, "read"):
             error = undescribed(files[0], "--src-dtype and --src-shape to convert or compare")

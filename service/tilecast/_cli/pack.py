@@ -1,6 +1,5 @@
 """`tilecast pack` and `tilecast unpack`."""
 
-import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from tilecast._cli import options
 from tilecast._cli.options import Text, flag
-from tilecast._cli.output import progress, say
 from tilecast._errors import invalid_parameter, with_context
 from tilecast._planner.request import Request, check_choice, describing
 
@@ -108,31 +106,16 @@ def _run(
     ray: str | None,
     as_json: bool,
 ) -> None:
-    from tilecast._checkpoints import cluster, job
+    from tilecast._checkpoints import packing
     from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
-    from tilecast._cli import pack_report
-    from tilecast._dispatch import BACKEND_CHOICES, require
+    from tilecast._cli import jobs, pack_report
 
     with describing(Request()):
         check_choice("on_unsupported", on_unsupported, ON_UNSUPPORTED)
-        check_choice("backend", backend, BACKEND_CHOICES)
-        if ray is None:
-            require(backend)
+    jobs.check_backend(backend, ray)
     task = Task(rules, unpacks, on_unsupported == "skip")
-    planned = job.plan(source, target, task, backend)
-    pack_report.warn(planned, task)
-    outcome = None
-    if not dry_run:
-        nbytes = sum(shard.output.nbytes for shard in planned.shards)
-        with (
-            contextlib.nullcontext(job.write_here)
-            if ray is None
-            else cluster.connected(ray) as writer,
-            progress("Unpacking" if unpacks else "Packing", nbytes) as advance,
-        ):
-            outcome = job.run(planned, writer, advance)
-        for name in outcome.kept:
-            say(
-                f"warning: {planned.target / name} differs from the input's, and is kept.", err=True
-            )
+    planned = packing.plan(source, target, task, backend)
+    pack_report.say_warnings(planned, task)
+    doing = "Unpacking" if unpacks else "Packing"
+    outcome = None if dry_run else jobs.run(planned.job, doing, ray)
     (pack_report.as_json if as_json else pack_report.as_text)(planned, task, outcome)

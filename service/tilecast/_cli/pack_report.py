@@ -4,20 +4,21 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tilecast._checkpoints.job import Job, Outcome
-from tilecast._checkpoints.rules import first_choosing
+from tilecast._checkpoints.job import Outcome
+from tilecast._checkpoints.packing import Packing
 from tilecast._checkpoints.shard import Shard
 from tilecast._checkpoints.task import Task
-from tilecast._cli import tensors
-from tilecast._cli.output import counted, say, say_json, say_table, show_bytes
+from tilecast._cli import jobs, tensors
+from tilecast._cli.output import counted, say_report, say_table, warn
 from tilecast._engine.conversion import Conversion
 from tilecast._errors import to_problem
 from tilecast._files.stream import Piece
+from tilecast._warnings import TilecastWarning
 
 
-def _pieces(job: Job) -> Iterator[tuple[Shard, Piece]]:
-    for shard in job.shards:
-        for piece in shard.output.pieces_by_index:
+def _pieces(packing: Packing) -> Iterator[tuple[Shard, Piece]]:
+    for shard, streamed in zip(packing.job.shards, packing.streams, strict=True):
+        for piece in streamed.pieces:
             yield shard, piece
 
 
@@ -31,41 +32,25 @@ def _padding(conversion: Conversion) -> float:
     return math.prod(conversion.dst.shape) / values - 1 if values else 0.0
 
 
-def warn(job: Job, task: Task) -> None:
-    for _, piece in _pieces(job):
+def say_warnings(packing: Packing, task: Task) -> None:
+    for _, piece in _pieces(packing):
         name, conversion = piece.source.name, piece.conversion
         if error := piece.skipped:
             where = f"{name} (index {piece.source.index}) in {error.component}: {error.operation}"
-            say(f"warning: skipped {where}: {error.code}: {error.detail}", err=True)
+            detail = f"skipped {where}: {error.code}: {error.detail}"
+            warn(TilecastWarning("tensor_skipped", detail))
         elif conversion and not task.unpacks:
-            rule = first_choosing(task.rules, name)
+            rule = task.rules.choosing(name)
             if rule and not rule.include:
                 tensors.warn_if_integers_are_cast(name, conversion, "include")
+    warn(*packing.warnings)
 
 
-def as_json(job: Job, task: Task, outcome: Outcome | None) -> None:
-    actions = [_action(piece) for _, piece in _pieces(job)]
-    kept = outcome.kept if outcome else []
-    say_json(
-        {
-            "path": str(job.target),
-            "dry_run": outcome is None,
-            **{action: actions.count(action) for action in ("converted", "passed", "skipped")},
-            "shards": [
-                {
-                    "source": str(shard.source),
-                    "path": str(shard.target),
-                    "nbytes": shard.output.nbytes,
-                    "written": bool(outcome and outcome.written[place]),
-                }
-                for place, shard in enumerate(job.shards)
-            ],
-            "tensors": [_document(shard, piece) for shard, piece in _pieces(job)],
-            "copied": [name for name in job.checkpoint.companions if name not in kept],
-            "kept": kept,
-            "left_behind": job.checkpoint.left_behind,
-        }
-    )
+def as_json(packing: Packing, task: Task, outcome: Outcome | None) -> None:
+    actions = [_action(piece) for _, piece in _pieces(packing)]
+    counts = {action: actions.count(action) for action in ("converted", "passed", "skipped")}
+    documents = [_document(shard, piece) for shard, piece in _pieces(packing)]
+    say_report(jobs.as_document(packing.job, outcome, **counts, tensors=documents))
 
 
 def _document(shard: Shard, piece: Piece) -> dict[str, Any]:
@@ -82,8 +67,8 @@ def _document(shard: Shard, piece: Piece) -> dict[str, Any]:
     }
 
 
-def as_text(job: Job, task: Task, outcome: Outcome | None) -> None:
-    pieces = [piece for _, piece in _pieces(job)]
+def as_text(packing: Packing, task: Task, outcome: Outcome | None) -> None:
+    pieces = [piece for _, piece in _pieces(packing)]
     if outcome is None:
         say_table(["Tensor", "From", "To", "Bytes", "Padding"], list(map(_row, pieces)), right=2)
     actions = list(map(_action, pieces))
@@ -94,16 +79,7 @@ def as_text(job: Job, task: Task, outcome: Outcome | None) -> None:
         f"{actions.count('passed')} passed through",
         *([f"{actions.count('skipped')} skipped"] if task.skips else []),
     ]
-    before = sum(len(shard.data) for shard in job.shards)
-    after = sum(shard.output.nbytes for shard in job.shards)
-    say(f"{', '.join(counts)}: {show_bytes(before)} -> {show_bytes(after)} in {job.target}")
-    if outcome and not all(outcome.written):
-        say(f"Already done: {outcome.written.count(False)} of {counted(len(job.shards), 'shard')}.")
-    kept = outcome.kept if outcome else []
-    if copied := [name for name in job.checkpoint.companions if name not in kept]:
-        say(f"{'Copied' if outcome else 'Would copy'}: {', '.join(copied)}")
-    if left := job.checkpoint.left_behind:
-        say(f"Not copied: {', '.join(left)}")
+    jobs.say_summary(packing.job, outcome, counts)
 
 
 def _row(piece: Piece) -> list[str]:

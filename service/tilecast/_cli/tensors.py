@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tilecast._cli.output import say
+from tilecast._cli.output import warn
 from tilecast._engine.conversion import Conversion
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
+from tilecast._warnings import TilecastWarning
 
 if TYPE_CHECKING:
     from tilecast._formats.record import Tensor
@@ -23,7 +24,7 @@ def warn_if_integers_are_cast(name: str, conversion: Conversion, flag: str) -> N
         and conversion.src.dtype != conversion.dst.dtype
     ):
         cast = f"{name} holds {conversion.src.dtype} and is cast to {conversion.dst.dtype}"
-        say(f"warning: {cast}, since no --{flag} narrows the choice.", err=True)
+        warn(TilecastWarning("integers_cast", f"{cast}, since no --{flag} narrows the choice."))
 
 
 def as_text(format: str | None, dtype: str | None, shape: Shape | None) -> str:

@@ -1,0 +1,113 @@
+"""The warnings about a file's tensors. Each kind comes once, and names its worst tensor."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from tilecast._engine.conversion import Conversion
+from tilecast._errors import quote
+from tilecast._files import losses
+from tilecast._files.reading import Reader
+from tilecast._files.stream import Piece
+from tilecast._warnings import TilecastWarning
+
+_ZEROED_FROM = 0.25
+_MISFITS_FROM = 0.001  # They are the largest values, so a few do much harm.
+# The end of a quantised tensor's name, and what its scales have in that place.
+_SCALE_ENDINGS = {
+    "": ("_scale", "_scale_inv", "_scales", ".absmax", ".scales"),
+    "_packed": ("_scale",),
+    "_blocks": ("_scales",),
+    "qweight": ("scales",),
+    "qzeros": ("scales",),
+}
+# These stand beside ordinary weights too, so they count only beside narrow ones.
+_LOOSE_ENDINGS = ("scale", "scales", "SCB", "scale_weight")
+_WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+def about_casts(pieces: Iterable[Piece], names: Collection[str]) -> list[TilecastWarning]:
+    """What the headers show. `names` are those of all the checkpoint's tensors."""
+    names = frozenset(names)
+    planners, scaled = {}, []
+    for piece in pieces:
+        if conversion := piece.conversion:
+            planners.update({warning.detail: warning for warning in conversion.warnings})
+            if scale := _ignored_scale(piece.source.name, conversion, names):
+                scaled.append((piece.source.name, scale))
+    if not scaled:
+        return list(planners.values())
+    name, scale = scaled[0]
+    ignored = TilecastWarning(
+        "scales_ignored",
+        f"{quote(name)} is quantised, and is cast without its scales in {quote(scale)}, so the "
+        f"result holds its codes and not its real values.{likewise(len(scaled) - 1)}",
+        "For the real values, run tilecast dequantize on the checkpoint's folder.",
+    )
+    return [*planners.values(), ignored]
+
+
+def _ignored_scale(name: str, conversion: Conversion, names: Collection[str]) -> str | None:
+    if conversion.transfer.cast.is_move:
+        return None
+    candidates = [
+        name.removesuffix(ending) + other
+        for ending, others in _SCALE_ENDINGS.items()
+        if name.endswith(ending)
+        for other in others
+    ]
+    if name.endswith("weight") and conversion.src.dtype not in _WIDE_FLOATS:
+        candidates += [name.removesuffix("weight") + other for other in _LOOSE_ENDINGS]
+    return next((candidate for candidate in candidates if candidate in names), None)
+
+
+def about_values(pieces: Iterable[Piece], data: Reader) -> list[TilecastWarning]:
+    return about_values_in([(pieces, data)])
+
+
+def about_values_in(files: Iterable[tuple[Iterable[Piece], Reader]]) -> list[TilecastWarning]:
+    """What a sample of the values shows."""
+    zeroed, clipped = [], []
+    for pieces, data in files:
+        for piece in pieces:
+            if conversion := piece.conversion:
+                lost = losses.estimate(piece.source, conversion, data)
+                if lost.zeroed >= _ZEROED_FROM:
+                    zeroed.append((lost.zeroed, piece.source.name, conversion))
+                # Who asks for saturation means it, and overflow=error has its own say.
+                meant = conversion.request.overflow in ("saturate", "error")
+                if lost.misfits >= _MISFITS_FROM and not meant:
+                    clipped.append((lost.misfits, piece.source.name, conversion))
+    return [*([_zeroed(zeroed)] if zeroed else []), *([_clipped(clipped)] if clipped else [])]
+
+
+def _zeroed(found: Sequence[tuple[float, str, Conversion]]) -> TilecastWarning:
+    share, name, conversion = max(found, key=lambda each: each[0])
+    return TilecastWarning(
+        "values_zeroed",
+        f"The cast to {conversion.dst.dtype} turns about {_percent(share)} of the non-zero values "
+        f"of {quote(name)} into zero.{likewise(len(found) - 1)}",
+        "A cast does not scale. Choose a wider dst_dtype, or for a model use tilecast quantize.",
+    )
+
+
+def _clipped(found: Sequence[tuple[float, str, Conversion]]) -> TilecastWarning:
+    share, name, conversion = max(found, key=lambda each: each[0])
+    cast = conversion.transfer.cast
+    fate = "are clipped"
+    if not cast.saturate:
+        fate = "overflow" if cast.dst.format else "wrap round"
+    return TilecastWarning(
+        "values_clipped",
+        f"About {_percent(share)} of the values of {quote(name)} do not fit in "
+        f"{conversion.dst.dtype}, and {fate}.{likewise(len(found) - 1)}",
+        "Choose a wider dst_dtype. If clipping is meant, give overflow=saturate.",
+    )
+
+
+def _percent(share: float) -> str:
+    """Short, but never 100% for less than all."""
+    digits = 2 if 0.995 <= share < 1 else 1 if share < 0.1 else 0
+    return f"{min(share, 0.9999) if share < 1 else share:.{digits}%}"
+
+
+def likewise(count: int) -> str:
+    return f" The like holds for {count} more tensor{'s' * (count > 1)}." if count else ""
