@@ -154,3 +154,77 @@ def test_a_plain_tensor_goes_back_to_its_original_order(tilecast, shape):
     tilecast(f"convert {DUMP} y.npy")
     assert_same_bits(np.load("y.npy"), x)
     tilecast(f"compare {DUMP} y.npy")
+
+
+def test_a_recorded_original_of_nchw_float32_is_all_zeros_and_still_counts(tilecast):
+    x = normal(1, 20, 20, 20, dtype="f2")
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0", x.shape, origin="NCHW"))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), x)
+
+
+def test_a_recorded_order_of_another_rank_is_passed_over(tilecast):
+    x = normal(2, 19, 3, 4, 5, dtype="f2")
+    write(dumped(packed(x, "NDC1HWC0"), "NDC1HWC0", x.shape, origin="NCHW"))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), x)
+
+
+@pytest.mark.parametrize(("number", "c0"), [(50, 16), (51, 32), (52, 2), (53, 4), (54, 8)])
+def test_the_newer_matrix_formats(tilecast, number, c0):
+    x = normal(19, 35, dtype="f2")
+    write(dumped(packed(x, f"FRACTAL_NZ:c0={c0}"), number, x.shape))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), x)
+
+
+def test_the_newer_dtypes_and_ncl(tilecast):
+    pairs, x = np.uint8([0x21, 0xF3]), normal(2, 3, 4)
+    others = [dumped(pairs, "ND", dtype=number) for number in (30, 31, 41, 42)]
+    write(dumped(pairs, "ND", dtype=28, shape=(4,)), dumped(x, 47), *others)
+    listed = [tensor["dtype"] for tensor in tilecast(f"inspect {DUMP} --json").json["tensors"]]
+    assert listed == ["int4", "float32", "int2", "uint2", "hifloat4", "hifloat4_scale"]
+    tilecast(f"convert {DUMP} y.npy --tensor output.0 --dst-dtype int8")
+    assert np.load("y.npy").tolist() == [1, 2, 3, -1]
+    tilecast(f"convert {DUMP} y.npy --tensor output.1 --dst-format NWC")
+    assert_same_bits(np.load("y.npy"), x.transpose(0, 2, 1))
+
+
+def test_a_dump_with_no_dtypes(tilecast):
+    x = normal(1, 19, 4, 5, dtype="f2")
+    write(dumped(packed(x, "NC1HWC0"), "NC1HWC0", x.shape, dtype=0, padding=32))
+    (listed,) = tilecast(f"inspect {DUMP} --json").json["tensors"]
+    assert (listed["format"], listed["dtype"]) == ("NC1HWC0", None)
+    hint = tilecast.refusal(f"convert {DUMP} y.npy", "invalid_request")["hint"]
+    assert "bfloat16" in hint and "uint16" in hint and "float32" not in hint
+    for wrong in ("int8", "float32"):
+        tilecast.refusal(f"convert {DUMP} y.npy --src-dtype {wrong}", "size_mismatch")
+    tilecast(f"convert {DUMP} y.npy --src-dtype float16")
+    assert_same_bits(np.load("y.npy"), x)
+
+
+@pytest.mark.parametrize("origin", [None, "NCHW", "ND"])
+@pytest.mark.parametrize("shape", [(40, 20), (20, 30), (32, 32)])
+def test_a_matrix_in_fractal_z_is_c_by_n(tilecast, shape, origin):
+    matrix = normal(*shape, dtype="f2")
+    stored = packed(matrix.T[..., None, None], "FRACTAL_Z")
+    write(dumped(stored, "FRACTAL_Z", shape, origin=origin))
+    flags = ""
+    if shape != (40, 20):  # Its transpose fits the same tiles.
+        hint = tilecast.refusal(f"convert {DUMP} y.npy", "unresolved_shape")["hint"]
+        flags = hint.removeprefix("Give ").partition(" or ")[0]
+    tilecast(f"convert {DUMP} y.npy {flags}")
+    assert_same_bits(np.load("y.npy").squeeze(), matrix)
+
+
+def test_naming_one_option_keeps_the_recorded_groups(tilecast):
+    w = normal(16, 4, 3, 3, dtype="f2")  # With groups or without, it takes the same tiles.
+    write(dumped(packed(w, "FRACTAL_Z:groups=2"), "FRACTAL_Z", w.shape, groups=2))
+    tilecast(f"convert {DUMP} y.npy --src-format FRACTAL_Z:c0=16")
+    assert_same_bits(np.load("y.npy"), w)
+
+
+def test_groups_are_never_dropped(tilecast):
+    w = normal(16, 2, 3, 3, dtype="f2")
+    write(dumped(packed(w, "FRACTAL_Z_C04"), "FRACTAL_Z_C04", w.shape, groups=2))
+    assert "2 groups" in tilecast.refusal(f"convert {DUMP} y.npy", "not_implemented")["detail"]

@@ -85,17 +85,18 @@ def dumped(
     def extents(shape):
         return None if shape is None else field(1, b"".join(map(_varint, shape)))
 
+    def original_op():
+        """Its dtype has GraphEngine's number, where float32 is 0 as NCHW is: both are left out."""
+        return field(1, b"conv") + field(4, DUMP_FORMATS[origin])
+
     def encode(size_field):
-        code = dtype or DUMP_DTYPES[array.dtype.name]
+        code = DUMP_DTYPES[array.dtype.name] if dtype is None else dtype
         return b"".join(
             (
                 field(1, code),
                 field(2, DUMP_FORMATS.get(format, format)),
                 field(3, extents(array.shape if shape is None else shape)),
-                field(
-                    4,
-                    origin and field(1, b"conv") + field(3, code) + field(4, DUMP_FORMATS[origin]),
-                ),
+                field(4, origin and original_op()),
                 field(size_field, array.nbytes + padding),
                 field(size_field + 1, extents(original)),
                 field(size_field + 2, groups),

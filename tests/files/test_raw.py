@@ -64,3 +64,17 @@ def test_a_wrong_size_gives_both_sizes_and_what_would_fit(described, expected, a
     assert (error.code, error.expected, error.actual) == ("size_mismatch", expected, actual)
     assert str(expected) in error.detail and str(actual) in error.detail
     assert words in error.hint
+
+
+def hint(described, nbytes):
+    with pytest.raises(tilecast.TilecastError) as caught:
+        raw.check_size(described, nbytes)
+    return caught.value.hint
+
+
+def test_a_hint_says_that_it_guesses_and_names_every_reading():
+    square = hint(source("int8", (1, 3, 52, 52), "NCHW"), 3 * 52 * 64)
+    assert "guess" in square and "(1,3,52,64)" in square and "(1,3,64,52)" in square
+    # Ascend would pad 60 bytes to 64, but so would a header, or a gap after the only plane.
+    padded = hint(source("float32", (1, 1, 3, 5), "NCHW"), 64)
+    assert "guess" in padded and "src_offset=4" in padded and "src_offset=0" in padded

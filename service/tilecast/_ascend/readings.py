@@ -1,17 +1,19 @@
 """A plain shape comes with no axis names. These are the ways in which it fits a packed tensor."""
 
-import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilecast._engine.conversion import conversion_for
+from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError
 from tilecast._formats.record import Tensor
 from tilecast._layouts.model import Layout
-from tilecast._layouts.parse import parse_format
+from tilecast._layouts.parse import parse_format, with_default_c0
+from tilecast._layouts.stages import stored_shape
+from tilecast._planner.extents import with_stored_c0
 from tilecast._planner.request import Request
-from tilecast._shapes import Shape, show_shape
+from tilecast._shapes import Shape, shapes_agree, show_shape
 
 # The usual orders for each set of axes, and those that are tried only if none of them fits.
 _ACTIVATION_ORDERS = {
@@ -32,13 +34,14 @@ class Reading(NamedTuple):
 
 def readings(source: Request, plain: Shape, order: str | None = None) -> list[Reading]:
     """`source` has a blocked format, a dtype and a stored shape. `order`, if it fits, is right."""
-    layout = parse_format(source.src_format or "ND")
+    layout, stored = parse_format(source.src_format or "ND"), source.src_shape
+    dtype = parse_dtype(source.src_dtype)
+    layout = with_default_c0(with_stored_c0(layout, stored), dtype, "src_format")
     for candidates in _candidates(layout, plain, order):
         found: dict[object, Reading] = {}
         for format, shape in candidates:
-            with contextlib.suppress(TilecastError):
-                conversion = conversion_for(source._replace(dst_format=format, dst_shape=shape))
-                logical = conversion.src.logical_shape
+            logical = shape if format == "ND" else _in_logical_order(layout, format, shape)
+            if source.logical_shape in (None, logical) and _packs_to(layout, logical, stored):
                 # Orders that differ only in where their extents of 1 lie give the same result.
                 moved = tuple(axis for axis, n in zip(format, shape, strict=False) if n != 1)
                 found.setdefault((logical, moved), Reading(format, shape, logical))
@@ -47,8 +50,29 @@ def readings(source: Request, plain: Shape, order: str | None = None) -> list[Re
     return []
 
 
+def _in_logical_order(layout: Layout, format: str, shape: Shape) -> Shape:
+    return tuple(shape[format.index(axis)] for axis in layout.axes.upper())
+
+
+def _packs_to(layout: Layout, logical: Shape, stored: Shape | None) -> bool:
+    if not _can_hold(layout, logical):
+        return False
+    packed = stored_shape(layout, logical)
+    return stored is None or shapes_agree(packed, stored) or stored == (math.prod(packed),)
+
+
+def _can_hold(layout: Layout, logical: Shape) -> bool:
+    if not layout.positional and len(logical) != len(layout.axes):
+        return False
+    if layout.fold == "c04":
+        return logical[1] <= 4
+    if layout.fold == "groups" and layout.groups:
+        return 0 not in logical[:2] and logical[0] % layout.groups == 0
+    return True
+
+
 def dump_readings(tensor: Tensor, request: Request) -> list[Reading]:
-    if tensor.original.shape is None:
+    if tensor.original.shape is None or (request.src_dtype or tensor.dtype) is None:
         return []
     source = Request(
         request.src_format,
@@ -73,14 +97,20 @@ def _candidates(
             yield [("ND", (*plain, 1))]
         return
     is_weight = layout.name.startswith(("FRACTAL", "C1HWN"))
+    tiers: tuple[tuple[str, ...], ...]
     tiers = (_WEIGHT_ORDERS if is_weight else _ACTIVATION_ORDERS)[layout.axes]
     rank = len(layout.axes)
     shapes = [
         tuple(plain[places.index(axis)] if axis in places else 1 for axis in range(rank))
         for places in itertools.combinations(range(rank), len(plain))
     ]
-    for orders in ((order,), *tiers) if order else tiers:
-        yield list(itertools.product(orders, shapes))
+    if order and sorted(order.lower()) == sorted(layout.axes):
+        tiers = ((order,), *tiers)
+    # GraphEngine packs a matrix as (C, N), whatever order is recorded beside it.
+    is_matrix = layout.name == "FRACTAL_Z" and len(plain) == 2
+    matrix = [("HWCN", (1, 1, *plain))] if is_matrix else []
+    for orders in tiers:
+        yield [*matrix, *itertools.product(orders, shapes)]
 
 
 def ambiguity(what: str, plain: Shape, found: list[Reading], hint: str) -> TilecastError:

@@ -1,16 +1,16 @@
 """The fields and numbers of an Ascend dump's header that we read; protobuf skips all others."""
 
-import functools
-from typing import Any
+from tilecast._formats.protobuf import Schema
 
 # The numbers are the dump's own: GraphEngine numbers its dtypes differently.
 DTYPE_NAMES = {
     1: "float32", 2: "float16", 3: "int8", 4: "uint8", 5: "int16", 6: "uint16", 7: "int32",
     8: "int64", 9: "uint32", 10: "uint64", 11: "bool", 12: "float64", 13: "string",
     16: "complex64", 17: "complex128", 18: "qint8", 19: "qint16", 20: "qint32", 21: "quint8",
-    22: "quint16", 27: "bfloat16", 29: "uint1", 32: "complex32", 33: "hifloat8", 34: "float8_e5m2",
-    35: "float8_e4m3fn", 36: "float8_e8m0fnu", 37: "float6_e3m2fn", 38: "float6_e2m3fn",
-    39: "float4_e2m1fn", 40: "float4_e1m2",
+    22: "quint16", 27: "bfloat16", 28: "int4", 29: "uint1", 30: "int2", 31: "uint2",
+    32: "complex32", 33: "hifloat8", 34: "float8_e5m2", 35: "float8_e4m3fn", 36: "float8_e8m0fnu",
+    37: "float6_e3m2fn", 38: "float6_e2m3fn", 39: "float4_e2m1fn", 40: "float4_e1m2",
+    41: "hifloat4", 42: "hifloat4_scale",
 }  # fmt: skip
 FORMAT_NAMES = {
     0: "NCHW", 1: "NHWC", 2: "ND", 3: "NC1HWC0", 4: "FRACTAL_Z", 5: "NC1C0HWPAD", 6: "NHWC1C0",
@@ -20,65 +20,36 @@ FORMAT_NAMES = {
     19: "FILTER_HWCK", 25: "C1HWNCoC0", 26: "MD", 27: "NDHWC", 28: "FRACTAL_ZZ", 29: "FRACTAL_NZ",
     30: "NCDHW", 31: "DHWCN", 32: "NDC1HWC0", 33: "FRACTAL_Z_3D", 36: "DHWNC",
     37: "FRACTAL_Z_3D_TRANSPOSE", 38: "FRACTAL_ZN_LSTM", 39: "FRACTAL_Z_G", 43: "ND_RNN_BIAS",
-    44: "FRACTAL_ZN_RNN",
+    44: "FRACTAL_ZN_RNN", 45: "NYUV", 46: "NYUV_A", 47: "NCW", 48: "FRACTAL_Z_WINO", 49: "C1HWC0",
+    50: "FRACTAL_NZ_C0_16", 51: "FRACTAL_NZ_C0_32", 52: "FRACTAL_NZ_C0_2", 53: "FRACTAL_NZ_C0_4",
+    54: "FRACTAL_NZ_C0_8",
     # CN, NC, RESERVED, ALL and NULL say no more than that the tensor is plain.
     **dict.fromkeys((34, 35, 40, 41, 42), "ND"),
 }  # fmt: skip
 
 _TENSOR = {"dtype": (1, "int32"), "format": (2, "int32"), "shape": (3, "Shape")}
-# Each field's number and type; a star marks one that repeats.
-_MESSAGES = {
-    "Shape": {"extents": (1, "*int64")},
-    "Origin": {"dtype": (3, "int32"), "format": (4, "int32")},
-    "Output": {
+SCHEMA = Schema(
+    Shape={"extents": (1, "*int64")},
+    Origin={"format": (4, "int32")},
+    Output={
         **_TENSOR,
         "origin": (4, "Origin"),
         "size": (6, "uint64"),
         "original_shape": (7, "Shape"),
         "groups": (8, "int32"),
     },
-    "Input": {
+    Input={
         **_TENSOR,
         "size": (5, "uint64"),
         "original_shape": (6, "Shape"),
         "groups": (7, "int32"),
     },
-    "Space": {"size": (3, "uint64")},
-    "Header": {
+    Space={"size": (3, "uint64")},
+    Header={
         "outputs": (3, "*Output"),
         "inputs": (4, "*Input"),
         "buffers": (5, "*Space"),
         "operator": (6, "bytes"),
         "workspaces": (8, "*Space"),
     },
-}
-
-
-@functools.cache
-def _header_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    field_type = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="dump.proto", package="dump", syntax="proto3")
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for name, (number, spelling) in fields.items():
-            kind = spelling.lstrip("*")
-            label = field_type.LABEL_OPTIONAL if kind == spelling else field_type.LABEL_REPEATED
-            field = message.field.add(name=name, number=number, label=label)
-            if kind in _MESSAGES:
-                field.type, field.type_name = field_type.TYPE_MESSAGE, f".dump.{kind}"
-            else:
-                field.type = field_type.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("dump.Header"))
-
-
-def parse_header(encoded: bytes) -> Any | None:
-    from google.protobuf.message import DecodeError
-
-    try:
-        return _header_class().FromString(encoded)
-    except DecodeError:
-        return None
+)

@@ -1,13 +1,12 @@
 """`tilecast convert`: from the tensors of one file to another file."""
 
-import contextlib
 import dataclasses
 import math
 from pathlib import Path
 
 from tilecast._ascend.dump import DumpTensor
-from tilecast._ascend.readings import ambiguity, dump_readings, without_ones
-from tilecast._errors import TilecastError, invalid_parameter, quote
+from tilecast._ascend.restoring import in_original_rank, toward_original
+from tilecast._errors import TilecastError, quote
 from tilecast._files import disk, stored
 from tilecast._files.opening import TensorFile, pick, undescribed
 from tilecast._files.stream import Output, Piece, as_safetensors
@@ -16,7 +15,6 @@ from tilecast._formats import npy
 from tilecast._formats.record import Tensor
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
-from tilecast._shapes import Shape, shape_mismatch, show_shape
 from tilecast_kernels.dtypes import DTYPES
 
 KINDS_BY_SUFFIX = {".npy": "npy", ".bin": "raw", ".raw": "raw", ".safetensors": "safetensors"}
@@ -47,12 +45,7 @@ def plan_output(file: TensorFile, name: str | None, request: Request, kind: str)
             shape, dtype = piece.result.shape or (), DTYPES[piece.result.dtype or ""]
             result = dataclasses.replace(piece.result, nbytes=math.prod(shape) * dtype.itemsize)
             return Output(npy.header_for(shape, dtype), [piece._replace(result=result)])
-        # An operator's optional input that was not given has a description but no bytes.
-        every = [
-            t
-            for t in file.tensors
-            if t.nbytes or t.dtype in DTYPES or not isinstance(t, DumpTensor)
-        ]
+        every = [t for t in file.tensors if not (isinstance(t, DumpTensor) and t.is_absent)]
         pieces = []
         for tensor in every if name is None else [pick(file, name)]:
             piece = _plan_piece(tensor, request)
@@ -84,80 +77,15 @@ def _keeps_its_original(piece: Piece) -> bool:
     )
 
 
-def _plan_piece(tensor: Tensor, request: Request) -> Piece:
-    with (
-        naming(tensor),
-        describing(request._replace(src_format=request.src_format or tensor.format)),
-    ):
-        request = with_recorded_layout(tensor, request)
-        unpacks = isinstance(tensor, DumpTensor) and is_blocked(request.src_format)
-        to_original = unpacks and request.dst_format is None
-        if unpacks:
-            request = _with_original_shape(tensor, request)
-        elif isinstance(tensor, DumpTensor):
-            request = _in_original_order(tensor, request)
+def _plan_piece(tensor: Tensor, given: Request) -> Piece:
+    with naming(tensor), describing(given._replace(src_format=given.src_format or tensor.format)):
+        request = with_recorded_layout(tensor, given)
+        if isinstance(tensor, DumpTensor):
+            request = toward_original(tensor, request)
         conversion = plan_for_tensor(tensor, request)
     result = tensor.after(conversion)
-    original, shape = tensor.original.shape if to_original else None, conversion.dst.shape
-    if original and original != shape and without_ones(original) == without_ones(shape):
-        result = dataclasses.replace(result, format="ND", shape=original, logical_shape=original)
-    return Piece(
-        tensor,
-        result.as_its_own_original() if is_blocked(conversion.src.format) else result,
-        conversion,
-    )
-
-
-def _in_original_order(tensor: Tensor, request: Request) -> Request:
-    """A dump's plain tensor may have been transposed, as from NCHW to NHWC."""
-    if tensor.original.format and request.dst_format is None and request.dst_shape is None:
-        back = request._replace(dst_format=tensor.original.format, dst_shape=tensor.original.shape)
-        with contextlib.suppress(TilecastError):
-            if request.src_format == tensor.format and plan_for_tensor(tensor, back):
-                return back
-    return request
-
-
-def _with_original_shape(tensor: Tensor, request: Request) -> Request:
-    """A dump's packed tensor goes back to its original shape, whose axis order is not recorded."""
-    if (
-        request.dst_format is not None
-        and request.dst_shape is not None
-        and not is_blocked(request.dst_format)
-    ):
-        return request
-    found, original = dump_readings(tensor, request), tensor.original.shape
-    if request.dst_format is None and request.dst_shape is not None:
-        raise invalid_parameter(
-            "dst_format",
-            "dst_shape is given without its axis order.",
-            "Give dst_format too, such as NCHW.",
-        )
-    if request.logical_shape is None and original is not None:
-        shapes = {reading.logical_shape for reading in found}
-        if not found:
-            _refuse_unfitting(tensor, request, original)
-        if len(shapes) > 1 or (len(found) > 1 and request.dst_format is None):
-            flags = " or ".join(
-                f"--dst-format {request.dst_format or reading.format} "
-                f"--logical-shape {','.join(map(str, reading.logical_shape))}"
-                for reading in found
-            )
-            raise ambiguity("The dump's original shape", original, found, f"Give {flags}.")
-        request = request._replace(logical_shape=found[0].logical_shape)
-    return request._replace(dst_format=request.dst_format or (found[0].format if found else "ND"))
-
-
-def _refuse_unfitting(tensor: Tensor, request: Request, original: Shape) -> None:
-    try:
-        plan_for_tensor(tensor, request)
-    except TilecastError as error:
-        if error.code != "unresolved_shape":  # The fault is then not the original shape's.
-            raise
-    raise shape_mismatch(
-        f"The dump's original shape {show_shape(original)} does not pack to its stored shape "
-        f"{show_shape(tensor.shape or ())} as {request.src_format}, in any usual axis order.",
-        tensor.shape or (),
-        original,
-        "Give logical_shape, or src_format ND to take the tensor as it is stored.",
-    )
+    if not is_blocked(conversion.src.format):
+        return Piece(tensor, result, conversion)
+    if isinstance(tensor, DumpTensor) and given.dst_format is None:
+        result = in_original_rank(result, tensor)
+    return Piece(tensor, result.as_its_own_original(), conversion)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from tilecast._ascend.dump import DumpTensor
+from tilecast._ascend.restoring import check_described, check_named_dtype
 from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype
 from tilecast._engine.conversion import (
@@ -39,6 +40,8 @@ def is_blocked(format: str | None) -> bool:
 
 def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
     """A plain layout may be given another name, and ND takes any tensor as it is stored."""
+    if isinstance(tensor, DumpTensor):
+        check_described(tensor, request)
     if tensor.format is None:
         return request
     if request.src_format is not None:
@@ -55,37 +58,44 @@ def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
                 f"src_format is {named.name}, but the file says the tensor is {recorded.text}.",
                 "Leave src_format out, or give ND to take the tensor as it is stored.",
             )
-    has_options = ":" in (request.src_format or "")
-    request = request if has_options else request._replace(src_format=tensor.format)
+    request = request._replace(src_format=_with_options_of(tensor.format, request.src_format))
     if request.logical_shape is None and is_blocked(request.src_format):
         return request._replace(logical_shape=tensor.logical_shape)
     return request
+
+
+def _with_options_of(recorded: str, named: str | None) -> str:
+    """The user's options win, but to name one does not drop the others, such as the groups."""
+    name, *options = recorded.split(":")
+    given = (named or "").split(":")[1:]
+    keys = {option.partition("=")[0].strip().lower() for option in given}
+    return ":".join([name, *given, *(kept for kept in options if kept.split("=")[0] not in keys)])
 
 
 def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
     if isinstance(tensor, NpyTensor):
         return conversion_for_array(request, tensor.shape or (), tensor.header.dtype)
     with describing(request._replace(src_dtype=request.src_dtype or tensor.dtype)):
-        named = None if request.src_dtype is None else parse_dtype(request.src_dtype)
-        if named and named.bits == 4 and tensor.dtype == "uint8":
-            conversion = require_known(
-                conversion_for(request)
-            )  # The file's shape counts pairs of values.
-        elif tensor.dtype is None or tensor.shape is None or (named and tensor.dtype not in DTYPES):
-            shape = tensor.shape if request.src_shape is None else request.src_shape
-            conversion = require_known(conversion_for(request._replace(src_shape=shape)))
-        elif named:
-            conversion = conversion_for_array(
-                request, tensor.shape, parse_dtype(tensor.dtype).numpy
-            )
+        conversion = _plan_for_bytes(tensor, request)
+        if isinstance(tensor, DumpTensor) and tensor.nbytes >= (conversion.src.nbytes or 0):
+            check_named_dtype(tensor, conversion.src)
         else:
-            own = parse_dtype(tensor.dtype)
-            conversion = conversion_for_array(
-                request._replace(src_dtype=own.name), tensor.shape, own.carrier
-            )
-        if not isinstance(tensor, DumpTensor) or tensor.nbytes < (conversion.src.nbytes or 0):
             raw.check_size(conversion.src, tensor.nbytes)
     return conversion
+
+
+def _plan_for_bytes(tensor: Tensor, request: Request) -> Conversion:
+    named = None if request.src_dtype is None else parse_dtype(request.src_dtype)
+    if named and named.bits == 4 and tensor.dtype == "uint8":
+        return require_known(conversion_for(request))  # The file's shape counts pairs of values.
+    if tensor.dtype is None or tensor.shape is None or (named and tensor.dtype not in DTYPES):
+        shape = tensor.shape if request.src_shape is None else request.src_shape
+        request = request._replace(src_dtype=request.src_dtype or tensor.dtype, src_shape=shape)
+        return require_known(conversion_for(request))
+    own = parse_dtype(tensor.dtype)
+    if named:
+        return conversion_for_array(request, tensor.shape, own.numpy)
+    return conversion_for_array(request._replace(src_dtype=own.name), tensor.shape, own.carrier)
 
 
 def read_values(

@@ -1,75 +1,33 @@
 """Bare little-endian bytes, with 4-bit values two to a byte and the low nibble first."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from tilecast._buffers import Array, Bytes
 from tilecast._dtypes import packed_nbytes
 from tilecast._errors import TilecastError
+from tilecast._formats import size_hints
 from tilecast._planner.transfer import Descriptor
-from tilecast._shapes import Shape, show_shape
-from tilecast_kernels.arithmetic import round_up
+from tilecast._shapes import show_shape
 from tilecast_kernels.dtypes import DTYPES, DType
 
 _NIBBLE_BATCH = 1 << 17  # Bytes at a time, so that temporaries stay in the cache.
-_USUAL_DTYPES = ("int4", "int8", "float16", "float32", "float64", "complex128")
-_USUAL_BLOCKS = (4, 8, 16, 32, 64, 128)
 
 
 def check_size(source: Descriptor, nbytes: int) -> None:
     """Refuse any length but the source's, and say what the bytes might be instead."""
     if nbytes == source.nbytes:
         return
-    guesses = list(_guesses(source, nbytes))
     raise TilecastError(
         "size_mismatch",
         f"{source.dtype} of the shape {show_shape(source.shape)} takes {source.nbytes} bytes, "
         f"but there are {nbytes}.",
         component="raw",
-        hint=" ".join(guesses) or "Check src_dtype and the shape, and that the data is whole.",
+        hint=size_hints.hint_for(source, nbytes),
         expected=source.nbytes,
         actual=nbytes,
     )
-
-
-def _guesses(source: Descriptor, nbytes: int) -> Iterator[str]:
-    dtype, count = DTYPES[source.dtype], math.prod(source.shape)
-    expected = packed_nbytes(dtype, count)
-    if not count or not nbytes:
-        return
-    if dtype.bits == 4 and nbytes == count:
-        yield "That is one value to a byte, but raw 4-bit data has two: pack it, or use a .npy."
-        return
-    for example in _USUAL_DTYPES:
-        bits = DTYPES[example].bits
-        if (count * bits + 7) // 8 == nbytes and (bits > 4 or count > 1):
-            width = "4-bit" if bits == 4 else f"{bits // 8}-byte"
-            yield f"A {width} dtype, such as {example}, would fit."
-    if nbytes in (source.ascend_nbytes, round_up(expected, 32)):
-        yield f"Ascend pads a buffer to that size: keep only the first {expected} bytes."
-    if nbytes == packed_nbytes(dtype, math.prod(source.logical_shape)):
-        yield (
-            f"The unpadded shape {show_shape(source.logical_shape)} would fit, so the data may "
-            "be in a plain layout."
-        )
-    for shape, block in _padded_shapes(source.shape):
-        if packed_nbytes(dtype, math.prod(shape)) == nbytes:
-            yield (
-                f"Padding to a multiple of {block}, as in {show_shape(shape)}, would fit, so the "
-                "data may be in a blocked layout."
-            )
-            break
-
-
-def _padded_shapes(shape: Shape) -> Iterator[tuple[Shape, int]]:
-    """Layouts block one axis, the first two (weights) or the last two (matrices)."""
-    rank = len(shape)
-    for axes in (*((axis,) for axis in range(rank)), (0, 1), (rank - 2, rank - 1)):
-        for block in reversed(_USUAL_BLOCKS):
-            padded = (round_up(n, block) if axis in axes else n for axis, n in enumerate(shape))
-            yield tuple(padded), block
 
 
 def read(data: Bytes, source: Descriptor) -> Array:
