@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import ml_dtypes
@@ -104,9 +105,10 @@ def test_one_tensor_of_many_is_chosen_by_name(tilecast):
     ]
 
 
-def npz():
-    np.savez(archive := io.BytesIO(), x=X)
-    return archive.getvalue()
+def torch_archive():
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as archive:
+        archive.writestr("model/data.pkl", pickle.dumps({}))
+    return saved.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,10 @@ def npz():
         ("x.safetensors", LFS_POINTER, "Git LFS"),
         ("x.bin", LFS_POINTER, "Git LFS"),
         ("pytorch_model.bin", pickle.dumps({"w": [1.0]}, 2), "pickle"),
-        ("x.npz", npz(), "numpy.savez"),
+        ("x.pt", torch_archive(), "torch.save"),
+        ("x.npz", bytes(40), "not a zip"),
+        ("x.pb", b"\n\3abc", "TensorFlow"),
+        ("x.onnx", LFS_POINTER, "Git LFS"),
         ("x.npy", b"", "after 0 bytes"),
         ("x.txt", b"1.0 2.0 3.0\n", "not a .npy"),
     ],

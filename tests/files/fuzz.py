@@ -4,6 +4,7 @@ For a longer run than the tests make: `python -m tests.files.fuzz ROUNDS [SEED]`
 """
 
 import collections
+import io
 import json
 import random
 import sys
@@ -13,7 +14,15 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
-from tests.files.samples import dump_bytes, dumped, normal, safetensors_bytes, with_header
+from tests.files.samples import (
+    dump_bytes,
+    dumped,
+    normal,
+    onnx_model,
+    onnx_tensor,
+    safetensors_bytes,
+    with_header,
+)
 from tests.support.layouts import layout
 from tilecast import TilecastError
 from tilecast._checkpoints.rules import Rule
@@ -29,12 +38,13 @@ ODD_VALUES = (
     -1, 0, 1, 3, 2**31, 2**63, 2**64, 10**30, 1.5, float("nan"), True, None, "", "F4", "U8", "int4",
     "ND", "NHWC", "FRACTAL_Z:groups=3", "aB64b", "\ud800", [], [0], [1] * 40, [2**40, 2**40], {},
 )  # fmt: skip
+ARRAYS = {"a": normal(2, 3), "b": np.arange(-2, 2), "c": normal(3, dtype="f2")}
 MAX_RESULT = 1 << 22  # A damaged header may rightly ask for more than a test should make.
 
 
-def damage_bytes(data, rng):
+def damage_bytes(data, rng, header_end=None):
     data = bytearray(data)
-    header_end = 8 + int.from_bytes(data[:8], "little")
+    header_end = header_end or 8 + int.from_bytes(data[:8], "little")
     for _ in range(rng.choice((1, 1, 2, 4))):
         place, kind = rng.randrange(header_end), rng.randrange(10)
         if kind < 4:
@@ -88,7 +98,7 @@ def damaged_dump(rng):
 
     output = dumped(
         packed,
-        rng.choice((name, name, rng.randrange(50), rng.getrandbits(32))),
+        rng.choice((name, name, rng.randrange(56), rng.getrandbits(32))),
         extents(shape),
         groups=rng.choice((0, 0, 2, 3, -1, 2**31 - 1)),
         dtype=rng.choice((None, rng.randrange(45))),
@@ -97,11 +107,26 @@ def damaged_dump(rng):
     return dump_bytes([output])
 
 
+def damaged_npz(rng):
+    rng.choice((np.savez, np.savez_compressed))(saved := io.BytesIO(), **ARRAYS)
+    return damage_bytes(saved.getvalue(), rng, saved.tell())
+
+
+def damaged_onnx(rng):
+    tensors = [onnx_tensor(a, name, listed=rng.random() < 0.5) for name, a in ARRAYS.items()]
+    if rng.random() < 0.2:  # The file is its own external data.
+        tensors.append(onnx_tensor(normal(2), "e", external={"location": "a.onnx", "offset": 4}))
+    data = onnx_model(tensors) if rng.random() < 0.5 else rng.choice(tensors)
+    return damage_bytes(data, rng, len(data))
+
+
 def check_output(output, data):
+    """Gives the result's tensors."""
     if output.nbytes < MAX_RESULT:
         buffer = allocate(output.buffer_nbytes)
         chunks = stream.chunks(output.pieces, data, stream.on_backend("numpy"), buffer)
-        safetensors.deserialize(output.header + b"".join(chunk.tobytes() for chunk in chunks))
+        return safetensors.deserialize(output.header + b"".join(c.tobytes() for c in chunks))
+    return []
 
 
 def check(path):
@@ -111,7 +136,17 @@ def check(path):
         assert ours == {n: entry["data"] for n, entry in safetensors.deserialize(file.data[:])}
         pieces = [Task([Rule()], unpacks=True).plan(tensor) for tensor in file.tensors]
         check_output(stream.as_safetensors(pieces, file.metadata), file.data)
-    check_output(convert.plan_output(file, None, Request(), "safetensors"), file.data)
+    result = check_output(convert.plan_output(file, None, Request(), "safetensors"), file.data)
+    if file.kind == "npz":  # It has checksums, so no damage may reach the values.
+        assert all(entry["data"] == ARRAYS[name].tobytes() for name, entry in result)
+
+
+MAKERS = {
+    "a.safetensors": damaged_safetensors,
+    "Conv2D.1": damaged_dump,
+    "a.npz": damaged_npz,
+    "a.onnx": damaged_onnx,
+}
 
 
 def fuzz(make, path, rounds, seed=0):
@@ -135,5 +170,5 @@ def fuzz(make, path, rounds, seed=0):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for make, name in ((damaged_safetensors, "a.safetensors"), (damaged_dump, "Conv2D.1")):
+        for name, make in MAKERS.items():
             print(name, dict(fuzz(make, Path(folder, name), *map(int, sys.argv[1:]))))

@@ -123,6 +123,31 @@ def dump_bytes(outputs, inputs=(), buffer=b"", workspace=b""):
     return with_header(header, data + buffer + workspace)
 
 
+ONNX_DTYPES = {"float32": 1, "uint8": 2, "int8": 3, "int64": 7, "float16": 10, "float64": 11}
+
+
+def onnx_tensor(array, name="", *, listed=False, external=None):
+    """A TensorProto. Its values are raw, or in the list for their dtype, or in another file."""
+    values = field(9, array.tobytes())
+    if external:
+        pairs = (field(1, k.encode()) + field(2, str(v).encode()) for k, v in external.items())
+        values = b"".join(field(13, pair) for pair in pairs) + field(14, 1)
+    elif listed and array.dtype.name in ("float32", "float64"):
+        values = field(4 if array.itemsize == 4 else 10, array.tobytes())
+    elif listed:
+        numbers = array.view("u2") if array.dtype == np.float16 else array
+        number = 7 if array.itemsize == 8 else 5
+        values = field(number, b"".join(map(_varint, numbers.ravel().tolist())))
+    extents = b"".join(b"\x08" + _varint(extent) for extent in array.shape)
+    return extents + field(2, ONNX_DTYPES[array.dtype.name]) + field(8, name.encode()) + values
+
+
+def onnx_model(initializers):
+    node = field(1, field(1, b"x") + field(4, b"Relu"))
+    graph = node + field(2, b"graph") + b"".join(field(5, tensor) for tensor in initializers)
+    return field(1, 8) + field(2, b"pytorch") + field(7, graph) + field(8, field(2, 17))
+
+
 INDEX = "model.safetensors.index.json"
 
 

@@ -77,7 +77,7 @@ def find(path: Path, out: Path | None = None) -> Checkpoint:
     with disk.accessing(folder / chosen, "read"):
         listed = dict.fromkeys(index.document["weight_map"].values()) if index else [chosen]
         for shard in listed:
-            if not _stays_inside(folder, shard):
+            if not disk.is_inside(folder, shard):
                 raise _invalid(
                     f"The shard {quote(shard)} is outside the checkpoint's folder.",
                     "Copy the shards themselves into the folder, and list them by their names.",
@@ -90,11 +90,11 @@ def find(path: Path, out: Path | None = None) -> Checkpoint:
             for name in others
             if not name.lower().endswith(_OTHER_WEIGHTS)
             and (folder / name).is_file()
-            and _stays_inside(folder, name)
+            and disk.is_inside(folder, name)
         ]
         modules = _module_folders(folder) if "modules.json" in companions else set()
         for name in others:
-            if (folder / name).is_dir() and _stays_inside(folder, name):
+            if (folder / name).is_dir() and disk.is_inside(folder, name):
                 companions += _side_files(folder, name, name in modules, out)
     copied = {name.partition("/")[0] for name in companions}
     return Checkpoint(folder, shards, True, index, companions, sorted({*others} - copied))
@@ -113,7 +113,7 @@ def _side_files(folder: Path, side: str, is_module: bool, out: Path | None) -> l
     if out and Path(os.path.realpath(out)).is_relative_to(os.path.realpath(folder / side)):
         return []
     names = list(itertools.islice(_walk(folder, side), None if is_module else _SIDE_FILES + 1))
-    files = [name for name in names if (folder / name).is_file() and _stays_inside(folder, name)]
+    files = [name for name in names if (folder / name).is_file() and disk.is_inside(folder, name)]
     is_foreign = (
         len(names) > _SIDE_FILES
         or any(name.lower().endswith(_OTHER_WEIGHTS) for name in names)
@@ -189,20 +189,6 @@ def _read_index(path: Path) -> Index:
 
 def _normal(shard: str) -> str:
     return str(PurePosixPath(shard))
-
-
-def _stays_inside(folder: Path, name: str) -> bool:
-    """Links count, but for those from a Hugging Face snapshot to its own model's blobs."""
-    relative = PurePosixPath(name)
-    if relative.is_absolute() or ".." in relative.parts or "\\" in name or not name.isprintable():
-        return False
-    path, real_folder = folder / name, Path(os.path.realpath(folder))
-    if Path(os.path.realpath(path)).is_relative_to(real_folder):
-        return True
-    if not path.is_symlink():
-        return False
-    blobs = Path(os.path.normpath(os.path.realpath(path.parent) / path.readlink())).parent
-    return blobs.name == "blobs" and real_folder.is_relative_to(blobs.with_name("snapshots"))
 
 
 def _invalid(fault: str, hint: str | None = None, place: str = "index") -> TilecastError:

@@ -14,7 +14,14 @@ from tilecast._shapes import show_shape
 if TYPE_CHECKING:
     from tilecast._files.opening import TensorFile
 
-_KINDS = {"npy": ".npy", "dump": "Ascend dump", "safetensors": "safetensors"}
+_KINDS = {
+    "npy": ".npy",
+    "npz": ".npz",
+    "dump": "Ascend dump",
+    "safetensors": "safetensors",
+    "onnx": "ONNX model",
+    "onnx_tensor": "ONNX tensor",
+}
 _VALUE_SHOWN = 200
 
 

@@ -6,7 +6,7 @@ import glob
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from tilecast._errors import TilecastError, with_context
@@ -64,6 +64,20 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
                     parameter="OUT",
                 )
             require_regular(path)
+
+
+def is_inside(folder: Path, name: str) -> bool:
+    """Links count, but for those from a Hugging Face snapshot to its own model's blobs."""
+    relative = PurePosixPath(name)
+    if relative.is_absolute() or ".." in relative.parts or "\\" in name or not name.isprintable():
+        return False
+    path, real_folder = folder / name, Path(os.path.realpath(folder))
+    if Path(os.path.realpath(path)).is_relative_to(real_folder):
+        return True
+    if not path.is_symlink():
+        return False
+    blobs = Path(os.path.normpath(os.path.realpath(path.parent) / path.readlink())).parent
+    return blobs.name == "blobs" and real_folder.is_relative_to(blobs.with_name("snapshots"))
 
 
 def behind_link(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """The bytes of an input. A file is copied, never mapped, so one that changes is only an error."""
 
 import abc
+import bisect
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,6 +68,11 @@ class Reader(abc.ABC):
     def check_unchanged(self) -> None:  # noqa: B027
         """Raise `io_error` if the bytes are no longer those that were opened."""
 
+    @property
+    def paths(self) -> list[Path]:
+        """The files that it reads."""
+        return []
+
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(len(self))
         return self.read(start, max(0, stop - start)).tobytes()
@@ -86,6 +92,36 @@ class MemoryReader(Reader):
 
     def read(self, start: int, nbytes: int, scratch: Scratch | None = None) -> Array:
         return self._data[start : start + nbytes]
+
+
+class JoinedReader(Reader):
+    """Several readers, one after another, so that one number locates a tensor in any of them."""
+
+    def __init__(self, first: Reader) -> None:
+        self._parts, self._starts = [first], [0]
+
+    def append(self, part: Reader) -> int:
+        """Gives where the part begins."""
+        self._starts.append(len(self))
+        self._parts.append(part)
+        return self._starts[-1]
+
+    def __len__(self) -> int:
+        return self._starts[-1] + len(self._parts[-1])
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for part in self._parts for path in part.paths]
+
+    def read_into(self, buffer: Array, start: int) -> None:
+        """No tensor lies in two parts, so no read does."""
+        if buffer.size:
+            place = bisect.bisect_right(self._starts, start) - 1
+            self._parts[place].read_into(buffer, start - self._starts[place])
+
+    def check_unchanged(self) -> None:
+        for part in self._parts:
+            part.check_unchanged()
 
 
 class Edition(NamedTuple):
@@ -117,6 +153,10 @@ class FileReader(Reader):
             disk.require_regular(path)
             self.edition = Edition.of(path.stat())
         self._head = self.read(0, min(_HEAD_SIZE, len(self))).tobytes()
+
+    @property
+    def paths(self) -> list[Path]:
+        return [self.path]
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_has_travelled": True}

@@ -16,7 +16,7 @@ from tilecast._engine.conversion import (
 from tilecast._errors import TilecastError, invalid_parameter, with_context
 from tilecast._files.reading import Reader, Scratch
 from tilecast._formats import npy, raw
-from tilecast._formats.record import NpyTensor, Tensor
+from tilecast._formats.record import NpyTensor, Tensor, UnreadableTensor
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
@@ -40,6 +40,8 @@ def is_blocked(format: str | None) -> bool:
 
 def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
     """A plain layout may be given another name, and ND takes any tensor as it is stored."""
+    if isinstance(tensor, UnreadableTensor):
+        raise tensor.error
     if isinstance(tensor, DumpTensor):
         check_described(tensor, request)
     if tensor.format is None:
@@ -73,6 +75,8 @@ def _with_options_of(recorded: str, named: str | None) -> str:
 
 
 def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
+    if isinstance(tensor, UnreadableTensor):
+        raise tensor.error
     if isinstance(tensor, NpyTensor):
         return conversion_for_array(request, tensor.shape or (), tensor.header.dtype)
     with describing(request._replace(src_dtype=request.src_dtype or tensor.dtype)):

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from tilecast._engine.conversion import Conversion
+from tilecast._errors import TilecastError
 from tilecast._formats import npy
 from tilecast._shapes import Shape
 
@@ -56,3 +57,15 @@ class NpyTensor(Tensor):
     """It may be in Fortran order or big-endian, and a 4-bit value takes a whole byte."""
 
     header: npy.Header
+
+    @classmethod
+    def of(cls, name: str, index: int | None, start: int, header: npy.Header) -> "NpyTensor":
+        dtype = None if header.dtype.kind == "V" else header.dtype.name
+        return cls(name, index, start, header.nbytes, dtype, header.shape, header=header)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnreadableTensor(Tensor):
+    """It is listed with the file's other tensors, and refused only if it is used."""
+
+    error: TilecastError
