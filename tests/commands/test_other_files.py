@@ -175,7 +175,5 @@ def test_a_picture_is_refused_with_what_to_do(tilecast):
         "convert x.png y.npy --src-dtype uint8 --src-shape 4,4,3", "invalid_file"
     )
     assert "PNG" in problem["detail"] and "Decode" in problem["hint"]
-    Path("x.bin").write_bytes(
-        b"BM\xff\xd8" + bytes(44)
-    )  # Raw values may begin so too.
+    Path("x.bin").write_bytes(b"BM\xff\xd8" + bytes(44))  # Raw values may begin so too.
     tilecast("convert x.bin y.npy --src-dtype uint8 --src-shape 4,4,3")

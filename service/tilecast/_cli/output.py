@@ -13,6 +13,7 @@ from tilecast._errors import TilecastError
 from tilecast._warnings import TilecastWarning, warning_document
 
 _BAR_FROM_BYTES = 1 << 26
+_BAR_FROM_FILES = 100
 _WIDEST_COLUMN = 72
 _warned: dict[tuple[str, str], TilecastWarning] = {}
 
@@ -109,9 +110,9 @@ def counted(count: int, noun: str) -> str:
 
 
 @contextlib.contextmanager
-def progress(what: str, nbytes: int) -> Iterator[Callable[[int], object]]:
+def progress(what: str, nbytes: int, files: int = 1) -> Iterator[Callable[[int], object]]:
     """A bar on a terminal, for long work. It gives the function that advances it."""
-    if nbytes < _BAR_FROM_BYTES or not sys.stderr.isatty():
+    if (nbytes < _BAR_FROM_BYTES and files < _BAR_FROM_FILES) or not sys.stderr.isatty():
         yield lambda count: None
         return
     from rich import progress as bars

@@ -130,9 +130,8 @@ def pick(file: TensorFile, name: str | None, flag: str = "--tensor") -> Tensor:
         if name in names:
             return tensors[names.index(name)]
         raise not_found(f"There is no tensor named {quote(name)}.", name, names)
-    outputs = [t for t in tensors if file.kind == "dump" and t.name.startswith("output")]
-    if len(candidates := outputs or tensors) == 1:
-        return candidates[0]
+    if len(found := candidates(file)) == 1:
+        return found[0]
     raise TilecastError(
         "invalid_request",
         f"The file holds {len(names)} tensors{': ' * bool(names)}{_listed(names)}.",
@@ -140,6 +139,12 @@ def pick(file: TensorFile, name: str | None, flag: str = "--tensor") -> Tensor:
         hint=f"Choose one with {flag}." if names else None,
         parameter="tensor",
     )
+
+
+def candidates(file: TensorFile) -> list[Tensor]:
+    """The tensors that a user may mean without naming one."""
+    outputs = [t for t in file.tensors if file.kind == "dump" and t.name.startswith("output")]
+    return outputs or file.tensors
 
 
 def not_found(detail: str, wanted: str, names: Sequence[str]) -> TilecastError:
