@@ -54,10 +54,9 @@ def _float_row(dtype: DType) -> tuple[str, ...]:
 
 
 def _spelling_row(name: str) -> tuple[str, ...]:
-    in_torch = [
-        spelling for spelling, meant in _dtype_names.TORCH_SPELLINGS.items() if meant == name
-    ]
-    return f"`{name}`", _codes([*_dtype_names.SPELLINGS.get(name, ()), *in_torch])
+    exact = _dtype_names.TORCH_SPELLINGS | _dtype_names.TENSORRT_SPELLINGS
+    others = [spelling for spelling, meant in exact.items() if meant == name]
+    return f"`{name}`", _codes([*_dtype_names.SPELLINGS.get(name, ()), *others])
 
 
 def _ambiguous_row(spelling: str, readings: dict[str, str]) -> tuple[str, ...]:
@@ -70,6 +69,10 @@ def _tables() -> dict[str, str]:
             ("Name", "Vendor", "Stored axes", "Options"),
             (_format_row(*entry) for entry in catalogue.CATALOGUE),
         ),
+        "vendor orders": ", ".join(
+            f"`{name}` is `{order}`" for name, order in catalogue.VENDOR_ORDERS.items()
+        )
+        + ".",
         "formats not implemented": _codes(catalogue.NOT_IMPLEMENTED) + ".",
         "spellings": _table(("Dtype", "Also written"), map(_spelling_row, DTYPES)),
         "floats": _table(

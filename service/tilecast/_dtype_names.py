@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from tilecast._errors import TilecastError, closest, quote
+from tilecast._errors import TilecastError, quote
+from tilecast._slips import meant
 from tilecast_kernels.dtypes import DTYPES, DType
 
 # Matched in any letter case, without underscores, and after one of the prefixes.
@@ -31,6 +32,7 @@ TORCH_SPELLINGS = {
     "torch.cfloat": "complex64",
     "torch.cdouble": "complex128",
 }
+TENSORRT_SPELLINGS = {"kFP8": "float8_e4m3fn", "kFP4": "float4_e2m1fn", "kE8M0": "float8_e8m0fnu"}
 # Matched exactly: FLOAT is ONNX's alone, and I8 is safetensors' alone.
 AMBIGUOUS = {
     "float": {"float64": "NumPy", "float32": "ONNX, torch and GraphEngine"},
@@ -40,6 +42,7 @@ AMBIGUOUS = {
     "i4": {"int32": "NumPy", "int4": "MLIR and OpenVINO"},
     "u4": {"uint32": "NumPy", "uint4": "OpenVINO"},
     "f4": {"float32": "NumPy", "float4_e2m1fn": "safetensors"},
+    "f8": {"float64": "NumPy", "float8_e4m3fn": "some lists of 8-bit floats"},
 }
 NOT_IMPLEMENTED = (
     "hifloat8", "hifloat4", "float4_e1m2", "float4_e2m1fn_x2", "float6_e2m3fn", "float6_e3m2fn",
@@ -47,14 +50,26 @@ NOT_IMPLEMENTED = (
     "float8_e4m3b11fnuz", "float128", "longdouble", "complex32", "chalf", "complex256", "int1",
     "uint1", "int2", "uint2", "qint8", "qint16", "qint32", "quint8", "quint16", "string", "bytes",
 )  # fmt: skip
-_PREFIX = re.compile(r"^(torch\.|numpy\.|np\.|ml_dtypes\.|tensorproto\.|dt_|type_)")
+# Words that stand for several types, and how the names of ours begin.
+_FAMILIES = {
+    "fp8": "float8", "float8": "float8", "e4m3": "float8_e4m3", "e8m0": "float8_e8m0",
+    "fp4": "float4", "float4": "float4", "e2m1": "float4",
+    "uint": "uint", "complex": "complex", "bfloat": "bfloat",
+}  # fmt: skip
+_WORDS = ("float", "bfloat", "int", "uint", "bool", "complex")
+_PREFIX = re.compile(
+    r"^((torch|numpy|np|ml_dtypes|tf|paddle|trt|tensorrt|tensorproto)\."
+    r"|(dt|type|acl|rknn_tensor|cudnn_data|onnx_tensor_element_data_type)_)"
+)
+_NAMESPACE = re.compile(r"^(nvinfer1::|tensorrt\.|trt\.)?DataType(::|\.)")
+_CONSTANT = re.compile(r"^k(TfLite)?(?=[A-Z])")
 # NumPy's float and int are 64-bit, so under its prefix they are no clearer than alone.
 _NUMPY_NAME = re.compile(r"(?:numpy|np)\.(\w+?)_?")
-_TYPE_CODE = re.compile(r"[<|=]?(b1|[iu][1248]|f[248]|c8|c16)")
+_TYPE_CODE = re.compile(r"([<>|=]?)(b1|[iu][1248]|f[248]|c8|c16)")
 
 
 def _fold(spelling: str) -> str:
-    return _PREFIX.sub("", spelling.lower()).replace("_", "")
+    return _PREFIX.sub("", _CONSTANT.sub("", spelling).lower()).replace("_", "")
 
 
 _BY_SPELLING = {
@@ -76,34 +91,49 @@ def dtype_named(text: str, parameter: str) -> DType:
             parameter=parameter,
             suggestions=list(readings),
         )
-    folded = _fold(TORCH_SPELLINGS.get(text, text))
+    if code := _TYPE_CODE.fullmatch(text):
+        return _coded(code[1], np.dtype(code[2]), parameter)
+    name = _NAMESPACE.sub("", text)
+    folded = _fold(TORCH_SPELLINGS.get(name) or TENSORRT_SPELLINGS.get(name) or name)
     if folded in _BY_SPELLING:
         return _BY_SPELLING[folded]
-    suggestions = _suggestions(text)
     if folded in _NOT_IMPLEMENTED:
         raise TilecastError(
             "not_implemented",
             f"{parameter} {quote(text)} is a real dtype that tilecast does not convert.",
             hint="To change only the layout, name an unsigned integer of the same width.",
             parameter=parameter,
-            alternatives=suggestions,
+            alternatives=[],
         )
+    suggestions, hint = _advice(folded)
     raise TilecastError(
         "unknown_dtype",
         f"{parameter} {quote(text)} is not a known dtype.",
-        hint=f"Did you mean {' or '.join(suggestions[:2])}?"
-        if suggestions
-        else f"Use {', '.join(DTYPES)}.",
+        hint=hint,
         parameter=parameter,
         suggestions=suggestions,
     )
 
 
-def _suggestions(text: str) -> list[str]:
-    """What a NumPy type code stands for and what the text is short for; else what it resembles."""
-    folded = _fold(text)
-    if not folded:
-        return []
-    coded = [np.dtype(text).name] if _TYPE_CODE.fullmatch(text) else []
-    longer = [dtype.name for key, dtype in _BY_SPELLING.items() if key.startswith(folded)]
-    return list(dict.fromkeys(coded + longer)) or closest(folded, DTYPES)
+def _coded(byte_order: str, dtype: np.dtype[np.generic], parameter: str) -> DType:
+    if byte_order == ">" and dtype.itemsize > 1:
+        raise TilecastError(
+            "not_implemented",
+            f"{parameter} names big-endian {dtype.name}, and tilecast's dtypes are little-endian.",
+            hint="An array or a .npy file states its own byte order, and needs no src_dtype. "
+            "Swap the bytes of raw data yourself.",
+            parameter=parameter,
+            alternatives=[],
+        )
+    return DTYPES[dtype.name]
+
+
+def _advice(folded: str) -> tuple[list[str], str]:
+    """The suggestions and the hint for a name that is no dtype."""
+    if folded in _FAMILIES:
+        members = [name for name in DTYPES if name.startswith(_FAMILIES[folded])]
+        listed = ", ".join(members)
+        return members, f"It is not a whole name. Check which, if any, you mean of: {listed}."
+    if slip := meant(folded, DTYPES, _WORDS):
+        return slip, f"Did you mean {slip[0]}?"
+    return [], f"The dtypes are {', '.join(DTYPES)}."

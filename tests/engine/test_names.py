@@ -79,15 +79,74 @@ def test_a_malformed_tag_is_pointed_at(tag, position):
     [
         ("FRACTALZ", "FRACTAL_Z"),
         ("FRAC_NZ", "FRACTAL_NZ"),
-        ("kCHW4", "CHW4"),
+        ("FRACTLA_NZ", "FRACTAL_NZ"),
+        ("fractal-z 3d", "FRACTAL_Z_3D"),
+        ("NC1HWCO", "NC1HWC0"),
+        ("FORMAT_NClHWC0", "NC1HWC0"),
+        ("DLA_LINAER", "DLA_LINEAR"),
+        ("nChw16C", "nChw16c"),
         ("nchw8c", "nChw8c"),
         ("OIHW16I16O", "OIhw16i16o"),
     ],
 )
 def test_a_near_miss_suggests_the_format(text, meant):
     error = refusal("unknown_format", target, text)
-    assert error.suggestions[0] == meant
+    assert error.suggestions == [meant]
     assert meant in error.hint
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("kLINEAR", "NCHW"),
+        ("TensorFormat.LINEAR", "NCHW"),
+        ("kHWC", "NHWC"),
+        ("trt.TensorFormat.HWC", "NHWC"),
+        ("kCHW4", "CHW4"),
+        ("kCHW32", "CHW32"),
+        ("kDLA_LINEAR", "DLA_LINEAR"),
+        ("NHWC8", "HWC8"),
+        ("NC8HW8", "nChw8c"),
+        ("RKNN_TENSOR_NC1HWC2:c0=8", "NC1HWC2:c0=8"),
+        ("RKNN_TENSOR_NHWC", "NHWC"),
+        ("CUDNN_TENSOR_NCHW_VECT_C:c0=4", "NCHW_VECT_C:c0=4"),
+        ("MNN_DATA_FORMAT_NC4HW4", "NC4HW4"),
+        ("dnnl_OIhw4i16o4i", "OIhw4i16o4i"),
+        ("byxf", "NHWC"),
+        ("yxio", "HWIO"),
+        ("b_fs_yx_fsv4", "nChw4c"),
+        ("format::bs_fs_yx_bsv32_fsv16", "NChw32n16c"),
+        ("os_iyx_osv16", "Oihw16o"),
+        ("os_is_yx_isa8_osv16_isv4", "OIhw8i16o4i"),
+        ("g_os_iyx_osv8:groups=2", "gOihw8o:groups=2"),
+    ],
+)
+def test_a_vendors_spelling_has_the_vendors_meaning(text, meaning):
+    assert target(text) == target(meaning)
+
+
+def test_ncl_is_a_plain_order():
+    values = np.arange(24, dtype="int8").reshape(2, 3, 4)
+    for order in ("NWC", "NLC"):
+        assert np.array_equal(tilecast.transform(values, "NCL", order), values.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "NV12", "NCHW4", "NCHW44", "NC4HW8", "NC1HWC1", "NC1HWC", "NHWC4", "HWC4", "CHW8", "kCHW",
+        "CDHW16", "FRACTAL_ZN", "FRACTAL_NN", "FRACTAL_Z_2D", "FRACTAL_NZ_C0_64", "FRACTAL",
+        "b_fs_yx", "bs_fs_fsv8_bsv8", "os_iyx_osv32__ai32", "os_is_yx_osv32_isv4_swizzled_by_2",
+        "SCALE_8x4", "RKNN_TENSOR_UNDEFINED", "OIhw8i", "aBcd",
+    ],
+)  # fmt: skip
+def test_a_format_that_only_looks_like_ours_is_given_no_stand_in(text):
+    assert refusal("unknown_format", target, text).suggestions == []
+
+
+@pytest.mark.parametrize("text", ["FRACTAL_Z_WINO", "C1HWNC0", "NHWC1C0", "FSR_NCHW"])
+def test_a_format_that_is_not_converted_is_given_no_stand_in(text):
+    assert refusal("not_implemented", target, text).alternatives == []
 
 
 @pytest.mark.parametrize(
@@ -160,6 +219,7 @@ def test_dtype_spellings(name):
         ("i8", {"int8", "int64"}),
         ("u8", {"uint8", "uint64"}),
         ("f4", {"float32", "float4_e2m1fn"}),
+        ("f8", {"float64", "float8_e4m3fn"}),
     ],
 )
 def test_a_spelling_with_two_meanings_is_refused_with_both(spelling, readings):
@@ -170,12 +230,66 @@ def test_a_spelling_with_two_meanings_is_refused_with_both(spelling, readings):
 
 @pytest.mark.parametrize(
     ("spelling", "meant"),
-    [("flaot16", "float16"), ("fp8", "float8_e4m3fn"), ("<f4", "float32"), ("u1", "uint8")],
+    [
+        ("flaot16", "float16"),
+        ("fp8", "float8_e4m3fn"),
+        ("unit8", "uint8"),
+        ("torch.bflot16", "bfloat16"),
+        ("floatt32", "float32"),
+        ("floatl6", "float16"),
+    ],
 )
 def test_a_near_miss_suggests_the_dtype(spelling, meant):
     error = refusal("unknown_dtype", dtype_named, spelling)
     assert error.suggestions[0] == meant
     assert meant in error.hint
+
+
+@pytest.mark.parametrize(
+    ("name", "spellings"),
+    [
+        ("bool", ["|b1", "kBOOL"]),
+        ("int8", ["i1", "kINT8", "RKNN_TENSOR_INT8", "kTfLiteInt8"]),
+        ("uint8", ["u1", "|u1", ">u1"]),
+        ("int64", ["<i8"]),
+        ("float4_e2m1fn", ["kFP4"]),
+        ("float8_e4m3fn", ["kFP8", "nvinfer1::DataType::kFP8"]),
+        ("float16", ["f2", "kHALF", "trt.DataType.HALF", "ACL_FLOAT16", "CUDNN_DATA_HALF"]),
+        ("float32", ["<f4", "kFLOAT", "ACL_FLOAT", "ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT"]),
+        ("float64", ["<f8", "tf.float64"]),
+    ],
+)
+def test_vendors_constants_and_numpys_codes(name, spellings):
+    assert [dtype_named(spelling) for spelling in spellings] == [name] * len(spellings)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "nf4", "tf32", "tfloat32", "mxfp4", "mxint8", "nvfp4", "qint4", "sint8", "int12", "uint3",
+        "float1", "float24", "bfloat8", "bloat16", "unt8", "floatb16", "float8_e5m3", "f", "q4_0",
+        "float8_e5m2fn",
+    ],
+)  # fmt: skip
+def test_a_dtype_that_only_looks_like_ours_is_given_no_stand_in(spelling):
+    assert refusal("unknown_dtype", dtype_named, spelling).suggestions == []
+
+
+@pytest.mark.parametrize("spelling", ["hifloat8", "float8_e4m3", "int1", "qint8", ">f4"])
+def test_a_dtype_that_is_not_converted_is_given_no_stand_in(spelling):
+    assert refusal("not_implemented", dtype_named, spelling).alternatives == []
+
+
+def test_a_familys_name_is_answered_with_every_member():
+    hint = refusal("unknown_dtype", dtype_named, "fp8").hint
+    assert all(name in hint for name in casts.BITS if name.startswith("float8"))
+
+
+@pytest.mark.parametrize(("dtype", "rule"), [("float8_e8m0fnu", "up"), ("float16", "to nearest")])
+def test_the_refusal_of_rounding_says_how_the_cast_rounds(dtype, rule):
+    options = {"dst_dtype": dtype, "rounding": "nearest"}
+    error = refusal("invalid_request", tilecast.transform, np.float32([1.1]), **options)
+    assert f"rounds {rule}" in error.hint
 
 
 @pytest.mark.parametrize("value", [1, np.floating, ["float32"]])

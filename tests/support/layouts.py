@@ -108,6 +108,21 @@ def _c1hwncoc0(c0, shape, index):
     return [(up(C, c0), c // c0), (H, h), (W, w), (N, n), (c0, c % c0), (c0, c % c0)]
 
 
+def _slices_then_batch(c0, shape, index):
+    batch, slices, *rest = _channel_blocks(c0, shape, index)
+    return [slices, batch, *rest]
+
+
+def _batch_and_feature_slices(c0, shape, index):
+    (N, C, H, W), (n, c, h, w) = shape, index
+    return [(up(N, c0), n // c0), (up(C, c0), c // c0), (H, h), (W, w), (c0, n % c0), (c0, c % c0)]
+
+
+def _output_and_input_slices(c0, shape, index):
+    *outer, outputs, inputs = _batch_and_feature_slices(c0, shape, index)
+    return [*outer, inputs, outputs]
+
+
 def _padded_channels_last(c0, shape, index):
     (N, C, *space), (n, c, *place) = shape, index
     return [(N, n), *zip(space, place, strict=True), (up(C, c0) * c0, c)]
@@ -166,6 +181,9 @@ NAMED = {
     "NC1HWC2": ("nchw", _channel_blocks, None),
     "b_fs_yx_fsv16": ("nchw", _channel_blocks, 16),
     "b_fs_yx_fsv32": ("nchw", _channel_blocks, 32),
+    "fs_b_yx_fsv32": ("nchw", _slices_then_batch, 32),
+    "bs_fs_yx_bsv16_fsv16": ("nchw", _batch_and_feature_slices, 16),
+    "os_is_yx_isv16_osv16": ("nchw", _output_and_input_slices, 16),
     "SCALE_128x4": (None, _scale_swizzle, 4),
 }
 

@@ -15,9 +15,9 @@ _EXAMPLE = TilecastError(
     "unknown_dtype",
     "dst_dtype 'flaot16' is not a known dtype.",
     operation="NCHW to NC1HWC0",
-    hint="Did you mean float16 or bfloat16?",
+    hint="Did you mean float16?",
     parameter="dst_dtype",
-    suggestions=["float16", "bfloat16"],
+    suggestions=["float16"],
 )
 
 

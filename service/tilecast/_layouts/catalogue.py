@@ -36,7 +36,7 @@ CATALOGUE = (
     Entry("Ascend", Layout("FRACTAL_ZZ", "... a/C0 b/C0 a%C0 b%C0")),
     *(Entry("TensorRT", Layout(f"CHW{size}", _channel_blocks(size))) for size in (2, 4, 16, 32)),
     Entry("TensorRT", Layout("CDHW32", "n c/32 d h w c%32")),
-    Entry("TensorRT", Layout("HWC8", "n h w (c/8 c%8)")),
+    Entry("TensorRT", Layout("HWC8", "n h w (c/8 c%8)"), ("NHWC8",)),
     Entry("TensorRT", Layout("HWC16", "n h w (c/16 c%16)")),
     Entry("TensorRT", Layout("DHWC8", "n d h w (c/8 c%8)")),
     Entry("TensorRT", Layout("DLA_LINEAR", "n c h (w/C0 w%C0)", c0_default="row")),
@@ -45,6 +45,9 @@ CATALOGUE = (
     Entry("Rockchip", Layout("NC1HWC2", _channel_blocks("C0"), c0_default=None)),
     Entry("OpenVINO", Layout("b_fs_yx_fsv16", _channel_blocks(16))),
     Entry("OpenVINO", Layout("b_fs_yx_fsv32", _channel_blocks(32))),
+    Entry("OpenVINO", Layout("fs_b_yx_fsv32", "c/32 n h w c%32")),
+    Entry("OpenVINO", Layout("bs_fs_yx_bsv16_fsv16", "n/16 c/16 h w n%16 c%16")),
+    Entry("OpenVINO", Layout("os_is_yx_isv16_osv16", "n/16 c/16 h w c%16 n%16")),
     Entry("NVIDIA", Layout("SCALE_128x4", "... a/128 b/4 a%32 a%128/32 b%4")),
 )
 
@@ -54,16 +57,20 @@ COMMON_ORDERS = (
     "NCHW", "NHWC", "HWCN", "CHWN", "OIHW", "OHWI", "HWIO", "NCDHW", "NDHWC", "DHWCN", "DHWNC",
     "NCW", "NWC", "CHW", "HWC",
 )  # fmt: skip
+# Vendors' own names for plain orders: TensorRT's, then those of Ascend and torch.
+VENDOR_ORDERS = {
+    "kLINEAR": "NCHW", "LINEAR": "NCHW", "kNCHW": "NCHW", "kHWC": "NHWC", "kDHWC": "NDHWC",
+    "NCL": "NCW", "NLC": "NWC",
+}  # fmt: skip
 
 NOT_IMPLEMENTED = (
     # Ascend
     "FRACTAL_ZN_LSTM", "FRACTAL_ZN_RNN", "ND_RNN_BIAS", "FRACTAL_Z_G", "FRACTAL_Z_WINO",
     "FRACTAL_DECONV", "FRACTAL_DECONV_TRANSPOSE", "FRACTAL_DECONV_SP_STRIDE_TRANS",
     "FRACTAL_DECONV_SP_STRIDE8_TRANS", "NC1C0HWPAD", "NHWC1C0", "FSR_NCHW", "C1HWNC0", "C1HWC0",
-    "NC1KHKWHWC0", "BN_WEIGHT", "FILTER_HWCK", "NYUV", "NYUV_A", "MD", "NCL",
+    "NC1KHKWHWC0", "BN_WEIGHT", "FILTER_HWCK", "NYUV", "NYUV_A", "MD",
     *(f"HASHTABLE_LOOKUP_{part}" for part in ("LOOKUPS", "KEYS", "VALUE", "OUTPUT", "HITS")),
-    # TensorRT and OpenVINO
-    "DLA_HWC4", "fs_b_yx_fsv32", "bs_fs_yx_bsv16_fsv16", "os_is_yx_isv16_osv16",
+    "DLA_HWC4",
 )  # fmt: skip
 
 LISTED_NAMES = (*COMMON_ORDERS, *(entry.layout.name for entry in CATALOGUE))

@@ -1,4 +1,4 @@
-"""oneDNN tags (`nChw16c`, `aBcd8b`) and TVM layouts (`NCHW16c`), read into patterns."""
+"""Tags, read into patterns: oneDNN's (`nChw16c`), TVM's (`NCHW16c`) and OpenVINO's names."""
 
 import math
 import re
@@ -9,6 +9,10 @@ from tilecast._shapes import MAX_STORED_RANK
 
 WEIGHT_LETTERS = str.maketrans("oi", "nc")
 _TOKEN = re.compile(r"([0-9]*)(.?)", re.DOTALL)
+_OPENVINO_LETTERS = str.maketrans("bfzyx", "ncdhw")
+_OPENVINO_PART = re.compile(
+    r"(?P<whole>[gbfoizyx]+)|(?P<split>[gbfoi])s|(?P<block>[gbfoi])s[av](?P<size>[0-9]+)"
+)
 
 
 class TagError(Exception):
@@ -51,6 +55,24 @@ def tag_pattern(tag: str) -> str:
     return " ".join(digits)
 
 
+def openvino_tag(name: str) -> str | None:
+    """The tag that a name of OpenVINO's spells out: `b_fs_yx_fsv4` is `nChw4c`."""
+    # Some of its names for matrices do not list their blocks in stored order.
+    if "y" not in name or "x" not in name:
+        return None
+    tag = ""
+    for text in name.split("_"):
+        if not (part := _OPENVINO_PART.fullmatch(text)):
+            return None
+        letters = (part["whole"] or part["split"] or part["block"]).translate(_OPENVINO_LETTERS)
+        tag += (part["size"] or "") + (letters.upper() if part["split"] else letters)
+    try:
+        tag_pattern(tag)
+    except TagError:
+        return None
+    return tag
+
+
 def recased(tag: str) -> list[str]:
     """The tag that this text is but for its letter case, if there is one."""
     split = re.findall("[0-9]([a-z])", tag.lower())
@@ -62,6 +84,10 @@ def recased(tag: str) -> list[str]:
     try:
         tag_pattern(candidate)
     except TagError:
+        return []
+    # In OIhw8i the capital O may have lost its block, so oIhw8i would be another layout.
+    capitals = re.findall("(?<![0-9])[A-Z]", tag)
+    if not tag.isupper() and any(capital not in candidate for capital in capitals):
         return []
     return [candidate]
 
