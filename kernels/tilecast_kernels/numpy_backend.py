@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilecast_kernels import stopping
 from tilecast_kernels.casts.expr import Expr
 from tilecast_kernels.casts.recipes import CACHED_RECIPES, recipe
 from tilecast_kernels.casts.scales import ScaleRule, finding
@@ -207,4 +208,5 @@ def _pieces(shape: tuple[int, ...]) -> Iterator[Any]:
     rows = _PIECE // math.prod(shape[axis + 1 :])
     for outer in np.ndindex(shape[:axis]):
         for start in range(0, shape[axis], rows):
+            stopping.checkpoint()
             yield (*outer, slice(start, start + rows))

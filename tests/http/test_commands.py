@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from tests.http.servers import PATIENCE, Upload, copy_of, wait_until
 from tilecast import TilecastError
 from tilecast._cli import doctor, main
-from tilecast._cli.serve import serve
+from tilecast._cli.serve import command_with_flags
 from tilecast._http.settings import Settings, read_settings, usable_memory
 
 COMMAND = [sys.executable, "-m", "tilecast"]
@@ -99,8 +99,8 @@ def test_a_bad_setting_is_named(name, value):
 
 
 def test_every_setting_has_a_flag_that_shows_its_true_default():
-    flags = dict(inspect.signature(serve).parameters)
-    assert set(flags) - {"context"} == set(Settings.model_fields)
+    flags = dict(inspect.signature(command_with_flags()).parameters)
+    assert set(flags) == set(Settings.model_fields)
     defaults = Settings()
     for name in set(Settings.model_fields) - {"memory_budget", "gpu_min_bytes", "api_key"}:
         shown = flags[name].annotation.__metadata__[0].show_default

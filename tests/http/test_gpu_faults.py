@@ -5,7 +5,6 @@ import pytest
 from tests.http.servers import problem, serving
 from tilecast import _dispatch
 from tilecast._engine.conversion import conversion_for
-from tilecast._http import jobs
 from tilecast_kernels.cuda import backend as cuda
 from tilecast_kernels.cuda import faults, host
 
@@ -17,7 +16,6 @@ ILLEGAL_ADDRESS = 700
 @pytest.fixture
 def failing_with(monkeypatch):
     def forget_runners():
-        jobs.job_for.cache_clear()
         conversion_for.cache_clear()
 
     def inject(error):

@@ -74,7 +74,7 @@ def test_a_dtype_that_the_protocol_lacks_travels_as_unsigned(server):
         (document(data=[[[[1, 2, 3]], [[4, 5, 6]]]]), 422, "shape_mismatch"),
         (document(data=None), 422, "invalid_request"),
         (document(datatype="BYTES"), 422, "invalid_request"),
-        (document(name="input"), 422, "invalid_request"),
+        ({"inputs": document()["inputs"] * 2}, 422, "invalid_request"),
         (document({"dst_fromat": "NHWC"}), 422, "invalid_request"),
         (document({"dst_dtype": 3}), 422, "invalid_request"),
         (document({"src_format": "NCHW", "dst_format": "6HD"}), 422, "unsupported_transfer"),

@@ -15,7 +15,7 @@ from tilecast._cli.explain import explain
 from tilecast._cli.inspect import inspect
 from tilecast._cli.output import describe, forget_warnings, say, say_json
 from tilecast._cli.pack import pack, unpack
-from tilecast._cli.serve import serve
+from tilecast._cli.serve import FORWARDING, serve
 from tilecast._errors import TilecastError, to_problem, with_context
 from tilecast._version import __version__
 
@@ -23,7 +23,7 @@ REFUSED = 2  # As for a usage error. 1 is for a check that ran and failed.
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (convert, inspect, compare, pack, unpack, explain, serve, doctor):
-    app.command()(command)
+    app.command(**(FORWARDING if command is serve else {}))(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,52 +1,46 @@
-"""`tilecast serve`."""
+"""`tilecast serve`. Its flags are the settings, which are slow to load for any other command."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-
-def _flag(metavar: str, meaning: str, default: str) -> Any:
-    """Values stay text here: the settings read flags and variables alike."""
-    return typer.Option(metavar=metavar, help=meaning, show_default=default)
-
-
-Text = str | None
+# The command passes all its arguments, --help included, to the one that it makes.
+FORWARDING: dict[str, Any] = {
+    "add_help_option": False,
+    "context_settings": {"allow_extra_args": True, "ignore_unknown_options": True},
+}
 
 
-def serve(
-    context: typer.Context,
-    host: Annotated[Text, _flag("ADDRESS", "Where to listen.", "127.0.0.1")] = None,
-    port: Annotated[Text, _flag("NUMBER", "0 takes a free port.", "8000")] = None,
-    backend: Annotated[Text, _flag("NAME", "auto, cuda, llvm or numpy.", "auto")] = None,
-    max_tensor_bytes: Annotated[Text, _flag("SIZE", "The largest input or result.", "4GiB")] = None,
-    memory_budget: Annotated[
-        Text, _flag("SIZE", "Memory for all requests together.", "half of the memory")
-    ] = None,
-    admission_timeout: Annotated[
-        Text, _flag("SECONDS", "How long a request waits for memory.", "5")
-    ] = None,
-    body_timeout: Annotated[
-        Text, _flag("SECONDS", "How long an upload or a reader may stall.", "30")
-    ] = None,
-    shutdown_delay: Annotated[
-        Text, _flag("SECONDS", "How long to go on accepting after SIGTERM.", "1")
-    ] = None,
-    shutdown_timeout: Annotated[
-        Text, _flag("SECONDS", "How long requests then have to finish.", "20")
-    ] = None,
-    gpu_min_bytes: Annotated[
-        Text, _flag("SIZE", "Input plus result from which auto takes the GPU.", "the library's")
-    ] = None,
-    api_key: Annotated[
-        Text, _flag("KEY", "The bearer token to require. The variable hides it from ps.", "none")
-    ] = None,
-    log_level: Annotated[Text, _flag("LEVEL", "debug, info, warning or error.", "info")] = None,
-) -> None:
+def serve(context: typer.Context) -> None:
     """Run the HTTP service.
 
     Each option is also a variable: --memory-budget is TILECAST_MEMORY_BUDGET.
     """
-    from tilecast._http.server import run
-    from tilecast._http.settings import read_settings
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command(help=inspect.getdoc(serve))(command_with_flags())
+    app(context.args, prog_name=context.command_path)
 
-    run(read_settings(**context.params))
+
+def command_with_flags() -> Callable[..., None]:
+    """Values stay text here: the settings read flags and variables alike."""
+    from tilecast._http.settings import Settings, flag_of, read_settings
+
+    def command(**flags: Any) -> None:
+        from tilecast._http.server import run
+
+        run(read_settings(**flags))
+
+    parameters = []
+    for name, field in Settings.model_fields.items():
+        flag = flag_of(name)
+        shown = flag.default or False
+        option = typer.Option(metavar=flag.metavar, help=flag.meaning, show_default=shown)
+        kind = bool if field.annotation is bool else str
+        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command

@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import itertools
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,11 @@ _BUDGET_PER_WAITER = 4 << 20
 _MIN_WAITERS = 64
 _BYTES_PER_TURN = 4 << 20
 _MIN_STEP, _MAX_STEP = 1 << 17, 1 << 20
+_MAX_SMALL = 4 << 20
+_SMALL_PER_HEADROOM = 4  # At least so many small requests fit in the headroom.
+# A reader lags once it has spent so many seconds on so many bytes.
+_LAG_SECONDS, _LAG_BYTES = 2.0, 2 << 20
+_RECLAIM_SECONDS = 0.25
 
 
 class _Claim(NamedTuple):
@@ -29,9 +35,12 @@ class _Claim(NamedTuple):
 
 
 class Budget:
-    """Used from the event loop only."""
+    """Used from the event loop only.
 
-    def __init__(self, limit: int, patience: float) -> None:
+    Large requests leave the `headroom` to small ones, unless one alone needs it.
+    """
+
+    def __init__(self, limit: int, patience: float, headroom: int = 0) -> None:
         self.limit = limit
         self.reserved = 0
         self.pool = Pool()
@@ -39,6 +48,9 @@ class Budget:
         self.turns = itertools.count(1)
         self._patience = patience
         self._holders: set[Reservation] = set()
+        self._headroom = headroom
+        self._small_up_to = min(headroom // _SMALL_PER_HEADROOM, _MAX_SMALL)
+        self._held_by_small = 0
 
     @property
     def step(self) -> int:
@@ -58,7 +70,9 @@ class Budget:
 
     async def grow(self, reservation: "Reservation", nbytes: int) -> None:
         self.check_fits(nbytes)
-        if not self.queue and nbytes - reservation.held <= self.limit - self.reserved:
+        if self._fits_headroom(reservation, nbytes) or (
+            not self.queue and self._fits(reservation, nbytes)
+        ):
             self._record(reservation, nbytes)
             return
         crowded = len(self.queue) >= max(_MIN_WAITERS, self.limit // _BUDGET_PER_WAITER)
@@ -67,7 +81,7 @@ class Budget:
         bisect.insort(self.queue, claim, key=lambda claim: claim.reservation.turn)
         self._admit()
         try:
-            await asyncio.wait([claim.granted], timeout=patience)
+            await self._wait(claim, patience)
         finally:
             if not claim.granted.done():
                 self.queue.remove(claim)
@@ -76,6 +90,44 @@ class Budget:
             raise _busy(f"No room for {nbytes} bytes came free within {patience:g} s.")
         if not claim.granted.result():
             raise _busy("An earlier request needs the room that this one had.")
+
+    async def _wait(self, claim: _Claim, patience: float) -> None:
+        deadline = time.perf_counter() + patience
+        while True:
+            left = deadline - time.perf_counter()
+            await asyncio.wait([claim.granted], timeout=max(0, min(left, _RECLAIM_SECONDS)))
+            if claim.granted.done():
+                return
+            if claim is self.queue[0]:
+                self._drop_a_laggard(claim)
+            if left <= _RECLAIM_SECONDS:
+                return
+
+    def _drop_a_laggard(self, claim: _Claim) -> None:
+        """Only where slow readers are all that keeps the claim out."""
+        laggards = [holder for holder in self._holders if holder.lags]
+        if laggards and claim.more <= self.limit - self.reserved + sum(r.held for r in laggards):
+            max(laggards, key=lambda laggard: laggard.held).drop_reader()
+
+    def _as_small(self, nbytes: int) -> int:
+        return nbytes if nbytes <= self._small_up_to else 0
+
+    def _fits_headroom(self, reservation: "Reservation", nbytes: int) -> bool:
+        """Such a claim need not wait its turn."""
+        more = nbytes - reservation.held
+        free = min(self._headroom - self._held_by_small, self.limit - self.reserved)
+        return nbytes <= self._small_up_to and more <= free
+
+    def _fits(self, reservation: "Reservation", nbytes: int) -> bool:
+        if nbytes - reservation.held > self.limit - self.reserved:
+            return False
+        own = reservation.held - self._as_small(reservation.held)
+        others = self.reserved - self._held_by_small - own
+        return nbytes <= self._small_up_to or not others or others + nbytes <= self._large_limit
+
+    @property
+    def _large_limit(self) -> int:
+        return self.limit - self._headroom
 
     def shrink(self, reservation: "Reservation", nbytes: int) -> None:
         self._record(reservation, nbytes)
@@ -89,12 +141,14 @@ class Budget:
         spare: int | None = None
         for claim in list(self.queue):
             more = claim.more
-            if more <= self.limit - self.reserved and (spare is None or more <= spare):
+            if self._fits_headroom(claim.reservation, claim.nbytes):
+                self._settle(claim, granted=True)
+            elif self._fits(claim.reservation, claim.nbytes) and (spare is None or more <= spare):
                 self._settle(claim, granted=True)
                 spare = None if spare is None else spare - more
             elif spare is None:
                 later = (other for other in self._holders if other.turn > claim.reservation.turn)
-                spare = self.limit - claim.nbytes - sum(other.held for other in later)
+                spare = self._large_limit - claim.nbytes - sum(other.held for other in later)
         self._break_deadlock()
 
     def _break_deadlock(self) -> None:
@@ -115,6 +169,7 @@ class Budget:
 
     def _record(self, reservation: "Reservation", nbytes: int) -> None:
         self.reserved += nbytes - reservation.held
+        self._held_by_small += self._as_small(nbytes) - self._as_small(reservation.held)
         reservation.held = nbytes
         if nbytes:
             self._holders.add(reservation)
@@ -132,6 +187,8 @@ class Reservation:
         self.waited = 0.0
         self._budget = budget
         self._blocks: list[tuple[Buffer, Block]] = []
+        self._drop_reader: Callable[[], None] | None = None
+        self._milestone = 0, 0.0  # How much had been sent, and when.
 
     @property
     def step(self) -> int:
@@ -168,6 +225,34 @@ class Reservation:
         for taken, block in self._blocks:
             if taken is buffer:
                 block.keep(start)
+
+    def begin_sending(self, drop_reader: Callable[[], None]) -> None:
+        """From now on it holds a result for a reader, who is dropped if that starves others."""
+        self._drop_reader = drop_reader
+        self._milestone = 0, time.perf_counter()
+
+    def note_sent(self, buffer: Buffer, nbytes: int) -> None:
+        """Nothing refers to `buffer[:nbytes]` any more, so those who wait may have that room."""
+        if nbytes < self._milestone[0] + _LAG_BYTES:
+            return
+        self._milestone = nbytes, time.perf_counter()
+        for taken, block in self._blocks if self._budget.queue else ():
+            if taken is buffer:
+                block.discard(nbytes)
+                self.shrink_to(buffer.size - nbytes)
+
+    def end_sending(self) -> None:
+        self._drop_reader = None
+
+    @property
+    def lags(self) -> bool:
+        sending = self._drop_reader is not None
+        return sending and time.perf_counter() - self._milestone[1] > _LAG_SECONDS
+
+    def drop_reader(self) -> None:
+        drop, self._drop_reader = self._drop_reader, None
+        if drop:
+            drop()
 
     def keep_only(self, buffer: Buffer | None) -> None:
         """Give back all else. Nothing may read or write the other buffers afterwards."""

@@ -33,6 +33,10 @@ class Block:
         if start < self.size:
             self._map.madvise(mmap.MADV_DONTNEED, start)
 
+    def discard(self, nbytes: int) -> None:
+        """The same for the whole pages among the first `nbytes`."""
+        self._map.madvise(mmap.MADV_DONTNEED, 0, nbytes - nbytes % mmap.PAGESIZE)
+
 
 class Pool:
     """A block comes back with its last user's bytes, so a taker writes all that it reads."""

@@ -11,13 +11,23 @@ from tilecast import _dispatch
 from tilecast._errors import TilecastError, with_context
 from tilecast._http.exchange import Service
 from tilecast._http.gate import STATIC, Gate, answer_framework_error
-from tilecast._http.routes import checkpoints, explorer, health, infer, transfers, transform
+from tilecast._http.routes import (
+    checkpoints,
+    explorer,
+    health,
+    infer,
+    models,
+    plan,
+    shared_memory,
+    transfers,
+    transform,
+)
 from tilecast._http.schema import complete_schema
 from tilecast._http.settings import Settings, read_settings
 from tilecast._http.telemetry import logger
 from tilecast._version import __version__
 
-_ROUTED = (transform, transfers, checkpoints, explorer, health, infer)
+_ROUTED = (transform, plan, transfers, checkpoints, explorer, health, models, infer, shared_memory)
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:

@@ -46,6 +46,11 @@ class Body:
         """The bytes not yet read or skipped; None for a chunked or compressed body."""
         return None if self._length is None else self._length - self.received + len(self._ahead)
 
+    @property
+    def is_in(self) -> bool:
+        """Whether its last byte has come, read or not."""
+        return self._ended
+
     async def peek(self, nbytes: int) -> bytes:
         """The next few bytes, left unread. Fewer only where the body ends."""
         await self._gather(nbytes)
@@ -55,17 +60,17 @@ class Body:
         """Pass over bytes that `peek` gave."""
         del self._ahead[:nbytes]
 
-    async def read(self, nbytes: int, *, room: int = 0, extra: int = 0) -> tuple[Buffer, int]:
-        """A buffer that begins with the next `nbytes`, and how many of them the body had.
+    async def read(self, nbytes: int, *, extra: int = 0) -> tuple[Buffer, int]:
+        """A buffer for the next `nbytes`, and how many of them the body had.
 
-        The buffer is `room` long if that is more. The reservation grows by its size and `extra`.
+        The reservation grows by its size and `extra`.
         """
-        reservation, room = self._reservation, max(room, nbytes)
+        reservation = self._reservation
         before = reservation.held
-        whole = before + room + extra
+        whole = before + nbytes + extra
         await self._gather(min(nbytes, _EARNEST))
         await reservation.grow_to(whole)
-        buffer = reservation.take(room)
+        buffer = reservation.take(nbytes)
         view, filled = buffer.data, 0
         while filled < nbytes and (self._ahead or not self._ended):
             window = view[filled : min(filled + _WINDOW, nbytes)]
@@ -74,7 +79,7 @@ class Body:
             if count == len(window) or self._ended:
                 await reservation.grow_to(whole)
             else:
-                needed = min(filled + _WINDOW, room)
+                needed = min(filled + _WINDOW, nbytes)
                 if reservation.held > before + needed:
                     reservation.vacate(buffer, needed)
                     reservation.shrink_to(before + needed)

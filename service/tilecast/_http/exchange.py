@@ -1,56 +1,56 @@
 """What a route works with: the `Service` that all requests share, and its own `Exchange`."""
 
-import asyncio
-import concurrent.futures
 import functools
-import os
 import random
 import re
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.types import Receive, Scope
 
 from tilecast._errors import TilecastError
-from tilecast._executor.admission import Budget, Reservation
+from tilecast._executor.call import Call
+from tilecast._executor.executor import Executor
+from tilecast._executor.regions import Regions
 from tilecast._http.body import Body
 from tilecast._http.connection import wire_of
 from tilecast._http.settings import Settings
 from tilecast._http.telemetry import Metrics
 
-T = TypeVar("T")
 _SCOPE_KEY = "tilecast.exchange"
 _CALLERS_ID = re.compile(rb"[A-Za-z0-9._:-]{1,64}")
-# Kernels are threaded themselves: these keep one long conversion from holding up the rest.
-_WORKERS = min(8, (os.cpu_count() or 1) + 1)
 
 
-class Service:
+class Service(Executor):
     def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            backend=settings.backend,
+            max_tensor_bytes=int(settings.max_tensor_bytes),
+            memory_budget=int(settings.memory_budget),
+            patience=settings.admission_timeout,
+        )
         self.settings = settings
-        self.budget = Budget(int(settings.memory_budget), settings.admission_timeout)
-        self.metrics = Metrics(self.budget)
-        self.workers = concurrent.futures.ThreadPoolExecutor(_WORKERS, "tilecast-convert")
+        self.regions = Regions() if settings.shared_memory else None
+        self.metrics = Metrics(self, self.regions)
         self.stopping = False
 
-    def check_limit(self, nbytes: int, what: str) -> None:
-        limit = int(self.settings.max_tensor_bytes)
-        if nbytes > limit:
+    def shared_regions(self) -> Regions:
+        if self.regions is None:
             raise TilecastError(
-                "too_large",
-                f"{what} takes at least {nbytes} bytes, and the limit is {limit}.",
-                component="admission",
-                hint="Send the tensor in parts along its first axis, or raise max_tensor_bytes.",
-                limit=limit,
+                "not_found",
+                "Shared memory is turned off on this server.",
+                component="shared_memory",
+                operation="use shared memory",
+                hint="Start the server with --shared-memory, or send the tensors in the body.",
             )
+        return self.regions
 
 
-class Exchange:
+class Exchange(Call):
     """One request, from its head to the last byte of its reply."""
 
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        super().__init__(service)
         scope[_SCOPE_KEY] = self
         self.service = service
         self.scope = scope
@@ -60,12 +60,8 @@ class Exchange:
         self.id = callers.decode() if _CALLERS_ID.fullmatch(callers) else random.randbytes(8).hex()
         self.started = time.perf_counter()
         self.wire = wire_of(scope)
-        self.reservation = Reservation(service.budget)
-        self.stages: dict[str, float] = {}  # Seconds, for Server-Timing and the metrics.
-        self.notes: dict[str, str] = {}  # For the log line: operation, backend, fallback.
         self.code = "ok"
         self._receive = receive
-        self._work: concurrent.futures.Future[Any] | None = None
 
     @functools.cached_property
     def body(self) -> Body:
@@ -79,18 +75,23 @@ class Exchange:
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
 
-    async def offload(self, work: Callable[[], T]) -> T:
-        """Run `work` off the event loop."""
-        self._work = future = self.service.workers.submit(work)
-        return await asyncio.wrap_future(future)
+    async def has_left(self) -> bool:
+        """ASGI tells only after the whole body, which is not ours to read here."""
+        if self.scope["method"] == "POST" and not self.body.is_in:
+            return False
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        return True
 
-    def close(self) -> None:
-        """Give the memory back, though not from under a thread that a cancellation left running."""
-        work, self._work = self._work, None
-        if work is None or work.done():
-            self.reservation.keep_only(None)
-        else:
-            asyncio.wrap_future(work).add_done_callback(lambda _: self.close())
+    def timings(self) -> dict[str, float]:
+        """Seconds in each stage so far; none for a request that neither waited nor worked."""
+        if not (self.stages or self.reservation.turn or self.waited_for_worker):
+            return {}
+        return {
+            "queue": self.reservation.waited + self.waited_for_worker,
+            "receive": self.body.seconds if "body" in vars(self) else 0.0,
+            **self.stages,
+        }
 
 
 def exchange_of(request: Request) -> Exchange:

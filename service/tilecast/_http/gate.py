@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilecast._errors import Code, TilecastError, quote
+from tilecast._executor.call import Abandoned
 from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.replies import problem_reply
 from tilecast._http.telemetry import logger
@@ -64,7 +65,7 @@ class Gate:
         sender = _Sender(send, exchange.id)
         try:
             await self._answer(exchange, receive, sender)
-        except (ClientDisconnect, asyncio.CancelledError) as error:
+        except (ClientDisconnect, Abandoned, asyncio.CancelledError) as error:
             exchange.code, sender.status = "disconnected", _CLIENT_LEFT
             if exchange.wire:
                 exchange.wire.abort()
@@ -79,7 +80,7 @@ class Gate:
             self._authorize(exchange)
             await self._app(exchange.scope, receive, sender)
             return
-        except ClientDisconnect:
+        except (ClientDisconnect, Abandoned):
             raise
         except Exception as error:
             refusal = _as_refusal(error, exchange)
@@ -109,7 +110,7 @@ class Gate:
         metrics.requests.labels(route, sender.status, exchange.code).inc()
         metrics.received.inc(exchange.received)
         metrics.sent.inc(sender.nbytes)
-        for stage, seconds in exchange.stages.items():
+        for stage, seconds in exchange.timings().items():
             metrics.stages.labels(stage, notes.get("backend", "none")).observe(seconds)
         if "fallback" in notes:
             metrics.fallbacks.labels(notes["fallback"]).inc()

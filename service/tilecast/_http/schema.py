@@ -36,6 +36,19 @@ class Problem(BaseModel):
     hint: str | None = Field(None, description="The remedy, where there is one.")
 
 
+def described_headers(meanings: dict[str, str], *, required: bool = True) -> dict[str, Any]:
+    return {
+        name: {"description": meaning, "required": required, "schema": {"type": "string"}}
+        for name, meaning in meanings.items()
+    }
+
+
+WARNING_HEADER = described_headers(
+    {"Tensor-Warning": "One for each warning: a JSON object with code, detail and hint."},
+    required=False,
+)
+
+
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """A route's `responses`: these statuses, and the 500 that any route can give."""
     return {status: _problem_response(status) for status in (*statuses, 500)}

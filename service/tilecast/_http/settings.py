@@ -1,6 +1,7 @@
 """What an operator can set, each as a flag and as a `TILECAST_*` variable."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -38,21 +39,62 @@ def usable_memory(
     return min(size for size in (machine, *own, *_cgroup_limits(cgroups, membership)) if size > 0)
 
 
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    """How `tilecast serve --help` shows a setting."""
+
+    metavar: str | None
+    meaning: str
+    default: str | None = None  # Where the field's own default would not read well.
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    host: str = Field("127.0.0.1", min_length=1)
-    port: int = Field(8000, ge=0, le=65535)
-    backend: Literal["auto", "cuda", "llvm", "numpy"] = "auto"
-    max_tensor_bytes: Size = ByteSize(4 << 30)
-    memory_budget: Size = Field(default_factory=lambda: ByteSize(usable_memory() // 2))
-    admission_timeout: Seconds = 5
-    body_timeout: Annotated[Seconds, Field(gt=0)] = 30
-    shutdown_delay: int = Field(1, ge=0)
-    shutdown_timeout: int = Field(20, ge=0)
-    gpu_min_bytes: ByteSize | None = None
-    api_key: Token | None = Field(None, repr=False)
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    host: Annotated[str, Field(min_length=1), Flag("ADDRESS", "Where to listen.")] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535), Flag("NUMBER", "0 takes a free port.")] = 8000
+    backend: Annotated[
+        Literal["auto", "cuda", "llvm", "numpy"], Flag("NAME", "auto, cuda, llvm or numpy.")
+    ] = "auto"
+    max_tensor_bytes: Annotated[Size, Flag("SIZE", "The largest input or result.", "4GiB")] = (
+        ByteSize(4 << 30)
+    )
+    memory_budget: Annotated[
+        Size, Flag("SIZE", "Memory for all requests together.", "half of the memory")
+    ] = Field(default_factory=lambda: ByteSize(usable_memory() // 2))
+    admission_timeout: Annotated[
+        Seconds, Flag("SECONDS", "How long a request waits for memory.")
+    ] = 5
+    body_timeout: Annotated[
+        Seconds, Field(gt=0), Flag("SECONDS", "How long an upload or a reader may stall.")
+    ] = 30
+    shutdown_delay: Annotated[
+        int, Field(ge=0), Flag("SECONDS", "How long to go on accepting after SIGTERM.")
+    ] = 1
+    shutdown_timeout: Annotated[
+        int, Field(ge=0), Flag("SECONDS", "How long requests then have to finish.")
+    ] = 20
+    gpu_min_bytes: Annotated[
+        ByteSize | None,
+        Flag("SIZE", "Input plus result from which auto takes the GPU.", "the library's"),
+    ] = None
+    api_key: Annotated[
+        Token | None,
+        Flag("KEY", "The bearer token to require. The variable hides it from ps.", "none"),
+    ] = Field(None, repr=False)
+    shared_memory: Annotated[
+        bool, Flag(None, "Let clients have the server read and write /dev/shm, under /v2.", "off")
+    ] = False
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        Flag("LEVEL", "debug, info, warning or error."),
+    ] = "info"
+
+
+def flag_of(name: str) -> Flag:
+    field = Settings.model_fields[name]
+    (flag,) = (each for each in field.metadata if isinstance(each, Flag))
+    return dataclasses.replace(flag, default=flag.default or str(field.default))
 
 
 def read_settings(**flags: Any) -> Settings:

@@ -7,14 +7,16 @@ import logging
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from tilecast import _dispatch
-from tilecast._executor.admission import Budget
+from tilecast._executor.executor import Executor
+from tilecast._executor.regions import Regions
 
 logger = logging.getLogger("tilecast")
 _BUCKETS = (0.0001, 0.0005, 0.0025, 0.01, 0.05, 0.25, 1, 5, 30)
 
 
 class Metrics:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, executor: Executor, regions: Regions | None) -> None:
+        budget, workers = executor.budget, executor.workers
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.requests = Counter(
@@ -35,11 +37,20 @@ class Metrics:
         self.fallbacks = Counter(
             "tilecast_fallbacks", "Conversions that left the GPU.", ("reason",), registry=registry
         )
+        self.dropped_readers = Counter(
+            "tilecast_dropped_readers", "Slow readers dropped to free memory.", registry=registry
+        )
         for name, meaning, read in (
             ("memory_budget_bytes", "The memory_budget setting.", lambda: budget.limit),
             ("reserved_bytes", "Memory reserved by requests.", lambda: budget.reserved),
             ("pooled_bytes", "Idle buffers kept for reuse.", lambda: budget.pool.idle_bytes),
-            ("waiting_requests", "Requests waiting for memory.", lambda: len(budget.queue)),
+            (
+                "waiting_requests",
+                "Requests waiting for memory or a worker.",
+                lambda: len(budget.queue) + workers.waiting,
+            ),
+            ("waiting_for_worker_requests", "Of those, for a worker.", lambda: workers.waiting),
+            ("shared_regions", "Registered regions.", lambda: len(regions.all()) if regions else 0),
             ("gpu_failed", "1 once the GPU is out of use.", lambda: bool(_dispatch.gpu_failed())),
         ):
             Gauge(f"tilecast_{name}", meaning, registry=registry).set_function(read)

@@ -1,25 +1,29 @@
 """`POST /v1/pack` and `POST /v1/unpack`: one safetensors file in, and one out."""
 
 import functools
-import time
 import urllib.parse
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import fastapi
 
 from tilecast._checkpoints.rules import Rule, make_rule
 from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
+from tilecast._engine.conversion import Conversion
+from tilecast._executor.batch import Batch, Item, Span
 from tilecast._executor.buffers import Buffer
+from tilecast._executor.work import Convert, Copy, Work
 from tilecast._files import stored, stream
 from tilecast._files.reading import MemoryReader
-from tilecast._files.stream import Output, Piece
-from tilecast._formats import foreign, safetensors
+from tilecast._files.stream import Piece
+from tilecast._formats import safetensors
+from tilecast._http import safetensors_body
 from tilecast._http.exchange import Exchange, exchange_of
-from tilecast._http.jobs import Job, choose_backend
+from tilecast._http.misuse import refuse_misuse
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
 from tilecast._http.replies import RAW, BufferReply
-from tilecast._http.schema import BINARY, problems
+from tilecast._http.schema import BINARY, WARNING_HEADER, described_headers, problems
+from tilecast._warnings import TilecastWarning
 
 router = fastapi.APIRouter(tags=["Checkpoints"])
 _CHOICE = {
@@ -37,15 +41,10 @@ _REPLY_HEADERS = {
     "Tensors-Skipped-Names": "Their percent-encoded names, with commas between; as many as fit.",
 }
 _MAX_NAMES_BYTES = 2048
-# Memory for each byte of a header that is all tiny tensors, once parsed and planned.
-_HEADER_GROWTH = 128
 
 
 def _documented(summary: str, parameters: dict[str, Parameter]) -> dict[str, Any]:
-    headers = {
-        name: {"description": text, "required": True, "schema": {"type": "string"}}
-        for name, text in _REPLY_HEADERS.items()
-    }
+    headers = {**described_headers(_REPLY_HEADERS), **WARNING_HEADER}
     reply = {"description": "A safetensors file.", "content": {RAW: BINARY}, "headers": headers}
     return {
         "summary": summary,
@@ -64,6 +63,8 @@ async def pack(http: fastapi.Request) -> fastapi.Response:
     exchange = exchange_of(http)
     exchange.notes["operation"] = "pack"
     values = read_query(exchange.scope["query_string"], _PACK)
+    if not values:
+        await refuse_misuse(exchange)
     backend, mode = values.pop("backend", None), values.pop("on_unsupported", None)
     return await _answer(exchange, Task([make_rule(**values)], skips=mode == "skip"), backend)
 
@@ -79,92 +80,76 @@ async def unpack(http: fastapi.Request) -> fastapi.Response:
     return await _answer(exchange, task, values.get("backend"))
 
 
+class _Layout(NamedTuple):
+    pieces: list[Piece]  # In the order of the body's header.
+    header: bytes
+    batch: Batch
+
+
 class _File:
     """The work on one body. Every method may take long, so none runs on the event loop."""
 
-    def __init__(self, header_bytes: Buffer, task: Task, backend: str) -> None:
-        self._task, self._backend = task, backend
-        self.header = safetensors.read_header(header_bytes)
-        tensors, self._metadata, has_entry = stored.read(self.header, 0)
+    def __init__(
+        self, exchange: Exchange, header: safetensors.Header, task: Task, backend: str
+    ) -> None:
+        self._exchange, self._task, self._backend = exchange, task, backend
+        self._nbytes = header.nbytes
+        tensors, self._metadata, has_entry = stored.read(header, 0)
         task.check_choices(tensors, has_entry=has_entry)
-        self._pieces = [task.plan(tensor) for tensor in tensors]
-        self.output = self._lay_out()
-        self.scratch = max(map(self._scratch, self._pieces), default=0)
+        self.layout = self._lay_out(map(task.plan, tensors))
 
-    def _lay_out(self) -> Output:
-        return stream.as_safetensors(self._pieces, self._metadata, has_entry=not self._task.unpacks)
+    def screen(self, body: Buffer) -> list[TilecastWarning]:
+        """Where the values decide what becomes of a tensor, lay the result out again."""
+        data = MemoryReader(body)
+        pieces = self._while_wanted(self._task.screen(piece, data) for piece in self.layout.pieces)
+        if any(new is not old for new, old in zip(pieces, self.layout.pieces, strict=True)):
+            self.layout = self._lay_out(pieces)
+        return self._task.warnings(pieces, data)
 
-    def _scratch(self, piece: Piece) -> int:
-        if piece.conversion is None:
-            return 0
-        job = Job(piece.conversion, self._backend)
-        copied = job.src_dtype.bits == 4 or piece.source.start % job.src_dtype.itemsize != 0
-        return job.scratch + job.src_room * copied
+    def _while_wanted(self, pieces: Iterable[Piece]) -> list[Piece]:
+        taken = []
+        for piece in pieces:
+            self._exchange.check_wanted()
+            taken.append(piece)
+        return taken
 
-    def screen(self, data: Buffer) -> None:
-        self._pieces = [self._task.screen(piece, MemoryReader(data)) for piece in self._pieces]
-        self.output = self._lay_out()
+    def _lay_out(self, planned: Iterable[Piece]) -> _Layout:
+        pieces = self._while_wanted(planned)
+        output = stream.as_safetensors(pieces, self._metadata, has_entry=not self._task.unpacks)
+        work_for = functools.cache(_work_for)
+        items, end = [], 0
+        for piece in output.pieces:
+            source, target = piece.source, Span(end, piece.result.nbytes)
+            sources = (Span(source.start, source.nbytes),)
+            work = work_for(piece.conversion)
+            items.append(Item(work, sources, target, source.name, source.index or 0))
+            end = target.stop
+        return _Layout(pieces, output.header, Batch(items, self._backend, self._nbytes))
 
-    def convert(self, data: Buffer, buffer: Buffer, result: Buffer) -> None:
-        end = 0
-        for chunk in stream.chunks(
-            self.output.pieces, MemoryReader(data), stream.on_backend(self._backend), buffer
-        ):
-            result[end : end + chunk.size] = chunk
-            end += chunk.size
 
-    @property
-    def room(self) -> int:
-        return self.output.nbytes + self.output.buffer_nbytes + self.scratch
+def _work_for(conversion: Conversion | None) -> Work:
+    return Convert(conversion, raw_source=True, raw_target=True) if conversion else Copy()
 
 
 async def _answer(exchange: Exchange, task: Task, asked: str | None) -> fastapi.Response:
-    body, service, reservation = exchange.body, exchange.service, exchange.reservation
-    backend = choose_backend(service, asked)
-    service.check_limit(body.remaining or 0, "The body")
-    service.budget.check_fits(body.remaining or 0)
-    file = await _receive_header(exchange, task, backend)
-    before = reservation.held
-    data = await _receive_data(exchange, file)
+    service, reservation = exchange.service, exchange.reservation
+    backend = service.choose_backend(asked)
+    await refuse_misuse(exchange)
+    header = await safetensors_body.receive_header(exchange)
+    plan = functools.partial(_File, exchange, header, task, backend)
+    file = await safetensors_body.plan_tensors(exchange, header, plan)
+    for_planning, batch = reservation.held, file.layout.batch
+    service.check_limit(len(file.layout.header) + batch.reply_nbytes, "The result")
+    body = await safetensors_body.receive_data(exchange, header, batch)
 
-    start = time.perf_counter()
-    await exchange.offload(functools.partial(file.screen, data))
-    output = file.output  # A tensor that the screen has skipped may have made it larger.
-    service.check_limit(output.nbytes, "The result")
-    await reservation.grow_to(before + data.size + file.room)
-    buffer = reservation.take(output.buffer_nbytes)
-    result = reservation.take(output.nbytes - len(output.header))
-    await exchange.offload(functools.partial(file.convert, data, buffer, result))
-    reservation.keep_only(result)
-    exchange.stages.update(
-        queue=reservation.waited, receive=body.seconds, convert=time.perf_counter() - start
+    warnings = await exchange.offload(lambda: file.screen(body), batch.traffic, "convert")
+    pieces, prefix, batch = file.layout  # A tensor that was skipped may have made it larger.
+    service.check_limit(len(prefix) + batch.reply_nbytes, "The result")
+    await reservation.grow_to(for_planning + body.size + batch.room)
+    result = await batch.run(exchange, body)
+    return BufferReply(
+        exchange, result.data, RAW, _summary(pieces), prefix, warnings, "result.safetensors"
     )
-    return BufferReply(exchange, result, RAW, _summary(output.pieces_by_index), output.header)
-
-
-async def _receive_header(exchange: Exchange, task: Task, backend: str) -> _File:
-    body = exchange.body
-    size = safetensors.header_size(await body.peek(foreign.PREFIX_SIZE))
-    size = size if body.remaining is None else min(size, body.remaining)
-    exchange.service.check_limit(size, "The body")
-    header_bytes, count = await body.read(size, extra=size * _HEADER_GROWTH)
-    return await exchange.offload(lambda: _File(header_bytes[:count], task, backend))
-
-
-async def _receive_data(exchange: Exchange, file: _File) -> Buffer:
-    body, service, header = exchange.body, exchange.service, file.header
-    if body.remaining is not None:
-        safetensors.check_size(header, body.remaining)
-    service.check_limit(header.size + header.nbytes, "The body")
-    service.check_limit(file.output.nbytes, "The result")
-    service.budget.check_fits(exchange.reservation.held + header.nbytes + file.room)
-    data, count = await body.read(header.nbytes, extra=file.room)
-    if surplus := await body.count_rest(0):
-        exchange.reservation.keep_only(None)
-        surplus += await body.count_rest(service.settings.max_tensor_bytes - count)
-        service.check_limit(header.size + count + surplus, "The body")
-    safetensors.check_size(header, count + surplus)
-    return data
 
 
 def _summary(pieces: Sequence[Piece]) -> dict[str, str]:

@@ -24,7 +24,6 @@ from tilecast._http.explorer.snippets import (
 )
 from tilecast._http.explorer.view import header_fields, page_view, reverse_fields
 from tilecast._http.gate import STATIC
-from tilecast._http.jobs import choose_backend
 from tilecast._http.query import VOCABULARY, Parameter, bad_parameter, read_query
 from tilecast._picture.picture import picture_of
 from tilecast._picture.svg import PANEL_WIDTH
@@ -97,7 +96,7 @@ async def picture(http: fastapi.Request) -> fastapi.Response:
         raise bad_parameter("width", f"width must be from {_WIDTHS[0]} to {_WIDTHS[-1]}.")
     request = make_request(**values)
     exchange.notes["operation"] = request.operation
-    backend = choose_backend(exchange.service, asked)
+    backend = exchange.service.choose_backend(asked)
     needs_key = exchange.service.settings.api_key is not None
 
     def answer() -> fastapi.Response:

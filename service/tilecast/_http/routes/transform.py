@@ -1,33 +1,44 @@
-"""`POST /v1/transform`, and `GET /v1/plan`, which answers the same query with no body."""
+"""`POST /v1/transform`, for a body of raw bytes or a `.npy`."""
 
-import contextlib
 import functools
-import re
+import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import fastapi
-from pydantic import BaseModel, ConfigDict, Field
 
-from tilecast._buffers import Array
 from tilecast._engine.conversion import conversion_for, conversion_for_array, require_known
 from tilecast._errors import TilecastError
-from tilecast._executor.buffers import Buffer
+from tilecast._executor.batch import Batch, Item, Span
+from tilecast._executor.executor import Executor
+from tilecast._executor.work import Convert
 from tilecast._formats import foreign, npy, raw, safetensors
-from tilecast._http.exchange import Exchange, Service, exchange_of
-from tilecast._http.jobs import Job, choose_backend, job_for
-from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
+from tilecast._http.exchange import Exchange, exchange_of
+from tilecast._http.headers import describe, tensor_headers
+from tilecast._http.misuse import refuse_misuse
+from tilecast._http.negotiation import reply_kind
+from tilecast._http.query import VOCABULARY, Parameter, bad_parameter, describe_query, read_query
 from tilecast._http.replies import NPY, RAW, BufferReply
-from tilecast._http.schema import BINARY, problems
-from tilecast._planner.request import Request, check_request, make_request
+from tilecast._http.routes.transform_many import transform_many
+from tilecast._http.schema import BINARY, WARNING_HEADER, described_headers, problems
+from tilecast._planner.axes import match_axes
+from tilecast._planner.extents import GivenShapes, resolve_shared_shape, with_stored_c0
+from tilecast._planner.request import (
+    Request,
+    check_request,
+    describing,
+    make_request,
+    read_dtypes,
+    read_layouts,
+)
+from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import UNKNOWN
-from tilecast_kernels.dtypes import DTYPES
 
 router = fastapi.APIRouter(tags=["Convert"])
-_PARAMETERS = {
+PARAMETERS = {
     **VOCABULARY,
     "body_format": Parameter(
-        "By default a body that begins with the .npy magic is one.", choices=("raw", "npy")
+        "By default a body that begins with the .npy magic is one, and any other is raw.",
+        choices=("raw", "npy", "safetensors"),
     ),
 }
 _REPLY_HEADERS = {
@@ -36,181 +47,159 @@ _REPLY_HEADERS = {
     "Tensor-Shape": "The result's stored shape.",
     "Tensor-Logical-Shape": "The result's unpadded extents.",
     "Tensor-Backend": "The backend that ran.",
-    "Server-Timing": "Milliseconds spent in queue, receive and convert.",
 }
-_QUALITY = re.compile(r";\s*q=([01](?:\.[0-9]*)?)")
-Source = Callable[[], Array]
+_FILE_NAMES = {RAW: "result.bin", NPY: "result.npy"}
+_CACHED_QUERIES = 256  # Of 16 KiB at most.
 
 
-class _Query(NamedTuple):
-    request: Request
-    backend: str | None
-    body_format: str | None
-
-
-@functools.lru_cache(maxsize=256)
-def _parse(query: bytes) -> _Query:
-    values = read_query(query, _PARAMETERS)
+@functools.lru_cache(maxsize=_CACHED_QUERIES)
+def parse_query(query: bytes) -> tuple[Request, str | None, str | None]:
+    """The request, the backend and the body's format."""
+    values = read_query(query, PARAMETERS)
     backend, body_format = values.pop("backend", None), values.pop("body_format", None)
     request = make_request(**values)
     check_request(request)
-    return _Query(request, backend, body_format)
+    return request, backend, body_format
 
 
 @router.post(
     "/v1/transform",
-    summary="Convert a tensor",
+    summary="Convert a tensor, or each tensor of a safetensors file",
     response_class=fastapi.Response,
     responses={
         200: {
             "description": "The result, of the body's kind unless `Accept` names the other.",
             "content": {RAW: BINARY, NPY: BINARY},
             "headers": {
-                name: {"description": text, "required": True, "schema": {"type": "string"}}
-                for name, text in _REPLY_HEADERS.items()
+                **described_headers(_REPLY_HEADERS, required=False),
+                **described_headers({"Server-Timing": "Milliseconds spent in each stage."}),
+                **WARNING_HEADER,
             },
         },
         **problems(408, 413, 422, 503),
     },
     openapi_extra={
-        "parameters": describe_query(_PARAMETERS),
+        "parameters": describe_query(PARAMETERS),
         "requestBody": {"content": {RAW: BINARY, NPY: BINARY}},
     },
 )
 async def transform(http: fastapi.Request) -> fastapi.Response:
-    """The body is raw little-endian bytes or a `.npy`, whatever its Content-Type.
+    """The body is raw little-endian bytes, a `.npy` or safetensors, whatever its Content-Type.
 
     For the example values, any file of 12 bytes will do.
     """
     exchange = exchange_of(http)
-    query = _parse(exchange.scope["query_string"])
-    exchange.notes["operation"] = query.request.operation
-    backend = choose_backend(exchange.service, query.backend)
-    _refuse_unread(exchange, query, backend)
-    opening = b"" if query.body_format else await exchange.body.peek(foreign.PREFIX_SIZE)
-    if is_npy := query.body_format == "npy" or npy.is_npy(opening):
-        job, source = await _receive_npy(exchange, query.request, backend)
+    request, asked, body_format = parse_query(exchange.scope["query_string"])
+    exchange.notes["operation"] = request.operation
+    backend = exchange.service.choose_backend(asked)
+    if body_format == "safetensors":
+        await refuse_misuse(exchange)
+        return await transform_many(exchange, request, backend)
+    _refuse_unread(exchange, request)
+    await refuse_misuse(exchange)
+    opening = b"" if body_format else await exchange.body.peek(foreign.PREFIX_SIZE)
+    is_npy = body_format == "npy" or npy.is_npy(opening)
+    kind = reply_kind(",".join(http.headers.getlist("accept")), NPY if is_npy else RAW)
+    if is_npy:
+        work, check_size = await _plan_npy(exchange, request, kind)
     else:
-        job, source = await _receive_raw(exchange, query.request, backend, opening)
-    kind = _reply_kind(",".join(http.headers.getlist("accept")), NPY if is_npy else RAW)
-    data = await job.run(exchange, source, pack_nibbles=kind == RAW)
-    prefix = npy.header_for(job.conversion.dst.shape, job.dst_dtype) if kind == NPY else b""
-    return BufferReply(exchange, data, kind, job.headers(exchange), prefix)
+        work, check_size = _plan_raw(exchange, request, kind, opening)
+    batch = single(work, backend)
+    result = await batch.run(exchange, await batch.receive(exchange, exchange.body, check_size))
+    dst = work.conversion.dst
+    headers = tensor_headers({**describe(dst), "backend": exchange.notes["backend"]})
+    prefix = npy.header_for(dst.shape, work.conversion.transfer.dst_dtype) if kind == NPY else b""
+    return BufferReply(
+        exchange, result.data, kind, headers, prefix, work.warnings, _FILE_NAMES[kind]
+    )
 
 
-def _refuse_unread(exchange: Exchange, query: _Query, backend: str) -> None:
+def single(work: Convert, backend: str) -> Batch:
+    item = Item(work, (Span(0, work.src_nbytes),), Span(0, work.dst_nbytes))
+    return Batch((item,), backend, work.src_nbytes)
+
+
+def _refuse_unread(exchange: Exchange, request: Request) -> None:
     """Raise what no body could put right, so that a client which asks first need send none."""
-    request, service = query.request, exchange.service
+    service = exchange.service
     if request.src_shape is not None and UNKNOWN not in request.src_shape:
-        _check_some_dtype_fits(request, backend, service)
-    elif request.src_dtype is not None:
-        job = None
-        with contextlib.suppress(TilecastError):  # A .npy header may yet supply what is missing.
-            job = job_for(conversion_for(request), backend)
-        if job and job.conversion.src.nbytes is not None:
-            job.check_limits(service)
+        if request.src_dtype is None:
+            _check_shape_alone(request, service)
+        else:
+            conversion = conversion_for(request)
+            src_nbytes, dst_nbytes = conversion.src.nbytes or 0, conversion.dst.nbytes or 0
+            service.check_limit(src_nbytes, "The input")
+            service.check_limit(dst_nbytes, "The result")
+            service.budget.check_fits(src_nbytes + dst_nbytes)
     if announced := exchange.body.remaining:
-        if announced > service.settings.max_tensor_bytes + npy.MAX_HEADER_SIZE:
+        if announced > service.max_tensor_bytes + npy.MAX_HEADER_SIZE:
             service.check_limit(announced, "The body")
         service.budget.check_fits(announced - npy.MAX_HEADER_SIZE)
 
 
-def _check_some_dtype_fits(request: Request, backend: str, service: Service) -> None:
-    """With no src_dtype, a .npy header may bring any."""
-    refusals = []
-    for dtype in (
-        [request.src_dtype] if request.src_dtype else [request.dst_dtype or "bool", *DTYPES]
-    ):
-        try:
-            job = job_for(conversion_for(request._replace(src_dtype=dtype)), backend)
-            return job.check_limits(service)
-        except TilecastError as error:
-            refusals.append(error)
-    refusals[0].operation = request.operation
-    raise refusals[0]
+def _check_shape_alone(request: Request, executor: Executor) -> None:
+    """A .npy header will bring the dtype, which decides the blocks and takes a byte or more."""
+    assert request.src_shape is not None
+    count = math.prod(request.src_shape)
+    with describing(request):
+        src, dst = read_layouts(request)
+        with_stored_c0(src, request.src_shape)
+        if not src.blocked:
+            given = GivenShapes(request.src_shape, None, request.logical_shape)
+            resolve_shared_shape(*match_axes(src, dst or src), given)
+    executor.check_limit(count, "The input")
+    if not src.blocked and (dtype := read_dtypes(request)[1]):
+        executor.check_limit(count * dtype.bits // 8, "The result")
 
 
-async def _receive_raw(
-    exchange: Exchange, request: Request, backend: str, opening: bytes
-) -> tuple[Job, Source]:
+def _plan_raw(
+    exchange: Exchange, request: Request, kind: str, opening: bytes
+) -> tuple[Convert, Callable[[int], None]]:
     exchange.service.check_limit(exchange.body.remaining or 0, "The body")
-    try:
-        job = job_for(require_known(conversion_for(request)), backend)
-        src = job.conversion.src
-        nbytes = src.nbytes or 0
-        room = 2 * nbytes if job.src_dtype.bits == 4 else 0  # To unpack in place, in whole pairs.
-        buffer = await job.receive(exchange, nbytes, functools.partial(raw.check_size, src), room)
-    except TilecastError as error:
-        if error.status == 422 and (other := _other_file(opening)):
-            error.hint = f"The body was read as raw bytes. {other}"
-        raise
+    shapes = request.src_shape, request.dst_shape, request.logical_shape
+    if (request.src_dtype is None or shapes == (None,) * 3) and (hint := _other_file(opening)):
+        missing = "src_dtype" if request.src_dtype is None else "src_shape"
+        raise bad_parameter(missing, f"The body was read as raw bytes, which need {missing}.", hint)
+    conversion = require_known(conversion_for(request))
+    work = Convert(conversion, raw_source=True, raw_target=kind == RAW)
+    return work, functools.partial(_check_raw_size, conversion.src, opening)
 
-    def source() -> Array:
-        values: Buffer = buffer
-        if job.src_dtype.bits == 4:
-            values = raw.unpack_nibbles(buffer[:nbytes], buffer[: 2 * nbytes])[: job.src_room]
-        return values.view(job.src_dtype.numpy)
 
-    return job, source
+def _check_raw_size(src: Descriptor, opening: bytes, nbytes: int) -> None:
+    if nbytes != src.nbytes and (hint := _other_file(opening)):
+        raise TilecastError(
+            "size_mismatch",
+            f"The body was read as raw bytes: it should have {src.nbytes}, but has {nbytes}.",
+            component="raw",
+            hint=hint,
+            expected=src.nbytes,
+            actual=nbytes,
+        )
+    raw.check_size(src, nbytes)
 
 
 def _other_file(opening: bytes) -> str | None:
     if safetensors.is_safetensors(opening):
-        return "It is a safetensors file. Send it to /v1/pack."
+        return (
+            "It is a safetensors file. To convert each of its tensors, add "
+            "body_format=safetensors. To pack a checkpoint, send it to /v1/pack."
+        )
     return " ".join(foreign.identify(opening) or ()) or None
 
 
-async def _receive_npy(exchange: Exchange, request: Request, backend: str) -> tuple[Job, Source]:
+async def _plan_npy(
+    exchange: Exchange, request: Request, kind: str
+) -> tuple[Convert, Callable[[int], None]]:
     body = exchange.body
     size = npy.header_size(await body.peek(npy.PREFIX_SIZE))
     header = npy.read_header(await body.peek(size))
     body.skip(size)
-    job = job_for(conversion_for_array(request, header.shape, header.dtype), backend)
-    exchange.notes["operation"] = job.conversion.request.operation
-    buffer = await job.receive(exchange, header.nbytes, functools.partial(npy.check_size, header))
-    return job, lambda: npy.view(header, buffer, may_overwrite=True)
-
-
-def _reply_kind(accept: str, own: str) -> str:
-    quality = {own: 0.0, NPY: 0.0, RAW: 0.0}  # The body's own kind wins a tie.
-    for entry in accept.lower().split(","):
-        if (kind := entry.partition(";")[0].strip()) in quality:
-            stated = _QUALITY.search(entry)
-            quality[kind] = float(stated[1]) if stated else 1
-    return max(quality, key=quality.__getitem__)
-
-
-class Descriptor(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
-    format: str = Field(examples=["NC1HWC0:c0=16"])
-    dtype: str = Field(examples=["float32"])
-    shape: list[int] = Field(description="As stored; -1 is unknown.", examples=[[1, 1, 1, 2, 16]])
-    logical_shape: list[int] = Field(description="Without padding.", examples=[[1, 3, 1, 2]])
-    nbytes: int | None = Field(description="As raw bytes; null if unknown.", examples=[128])
-    ascend_nbytes: int | None = Field(description="As Ascend pads an output.", examples=[160])
-
-
-class Plan(BaseModel):
-    model_config = ConfigDict(from_attributes=True)
-
-    src: Descriptor
-    dst: Descriptor
-
-
-@router.get(
-    "/v1/plan",
-    summary="Work out both ends of a transfer",
-    responses=problems(413, 422, 503),
-    openapi_extra={"parameters": describe_query(_PARAMETERS)},
-)
-async def plan(http: fastapi.Request) -> Plan:
-    """The shapes and sizes, or the error that the transform would give. An extent may be -1."""
-    exchange = exchange_of(http)
-    query = _parse(exchange.scope["query_string"])
-    exchange.notes["operation"] = query.request.operation
-    backend = choose_backend(exchange.service, query.backend)
-    planned = conversion_for(query.request)
-    if planned.src.nbytes is not None:
-        job_for(planned, backend).check_limits(exchange.service)
-    return Plan.model_validate(planned)
+    conversion = conversion_for_array(request, header.shape, header.dtype)
+    exchange.notes["operation"] = conversion.request.operation
+    work = Convert(
+        conversion,
+        raw_target=kind == RAW,
+        read=functools.partial(npy.view, header),
+        read_nbytes=header.nbytes if header.big_endian else 0,
+    )
+    return work, functools.partial(npy.check_size, header)

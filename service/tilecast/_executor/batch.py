@@ -1,0 +1,166 @@
+"""Everything that one request converts. It is admitted once, and runs as one piece of work."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from tilecast._dispatch import BACKENDS, Outcome
+from tilecast._errors import TilecastError, with_context
+from tilecast._executor.buffers import Buffer
+from tilecast._executor.call import Call
+from tilecast._executor.executor import Executor
+from tilecast._executor.regions import Region
+from tilecast._executor.work import Work
+from tilecast._warnings import TilecastWarning
+
+_INLINE_BYTES = 1 << 16  # Up to this, the trip to a thread costs more than the conversion.
+ITEM_TRAFFIC = 1 << 13  # However small, an item takes about as long as moving so many bytes.
+_NOTHING_TO_LOAD = Outcome("numpy")
+
+
+class Span(NamedTuple):
+    """Bytes of a region or, with none, of the body for a source and of the reply for a target."""
+
+    start: int
+    nbytes: int
+    region: Region | None = None
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.nbytes
+
+    @property
+    def position(self) -> int:
+        """From the start of the underlying memory, which is aligned."""
+        return self.start + self.region.offset if self.region else self.start
+
+
+class Item(NamedTuple):
+    work: Work
+    sources: tuple[Span, ...]  # The tensor, and then its operands.
+    target: Span
+    name: str | None = None  # With `place`, for a refusal.
+    place: int = 0
+
+
+class Upload(Protocol):
+    """The part of a request's body that has not been read yet."""
+
+    @property
+    def remaining(self) -> int | None: ...
+
+    async def read(self, nbytes: int, *, extra: int = 0) -> tuple[Buffer, int]: ...
+
+    async def count_rest(self, limit: int) -> int: ...
+
+
+class Result(NamedTuple):
+    data: Buffer  # The reply's bytes.
+    outcomes: list[Outcome | None]  # For each item; None where no backend was needed.
+
+
+class Batch:
+    """It holds no data. Its items run one after another, so they share their scratch memory."""
+
+    def __init__(self, items: Sequence[Item], backend: str, body_nbytes: int) -> None:
+        self.items, self.backend, self.body_nbytes = items, backend, body_nbytes
+        self.reply_nbytes = self.scratch_nbytes = self.traffic = 0
+        for item in items:
+            source, target = item.sources[0], item.target
+            scratch = item.work.scratch_nbytes(source.position, target.position)
+            self.scratch_nbytes = max(self.scratch_nbytes, scratch)
+            self.traffic += max(source.nbytes + target.nbytes + scratch, ITEM_TRAFFIC)
+            if target.region is None:
+                self.reply_nbytes = max(self.reply_nbytes, target.stop)
+
+    @property
+    def warnings(self) -> list[TilecastWarning]:
+        return [warning for item in self.items for warning in item.work.warnings]
+
+    def check_limits(self, executor: Executor, held: int = 0) -> None:
+        for item in self.items:
+            try:
+                executor.check_limit(item.sources[0].nbytes, "The input")
+                executor.check_limit(item.target.nbytes, "The result")
+            except TilecastError as error:
+                _name(error, item)
+                raise
+        executor.check_limit(self.body_nbytes, "The body")
+        executor.check_limit(self.reply_nbytes, "The result")
+        executor.budget.check_fits(held + self.body_nbytes + self.room)
+
+    @property
+    def room(self) -> int:
+        """The memory that it takes besides the body."""
+        return self.reply_nbytes + self.scratch_nbytes
+
+    async def receive(
+        self, call: Call, upload: Upload, check_size: Callable[[int], None]
+    ) -> Buffer:
+        """Admit the batch and read the rest of the body, whose length `check_size` must accept."""
+        executor = call.executor
+        self.check_limits(executor, call.reservation.held)
+        if upload.remaining is not None:
+            check_size(upload.remaining)
+        body, count = await upload.read(self.body_nbytes, extra=self.room)
+        if surplus := await upload.count_rest(0):
+            call.reservation.keep_only(None)
+            surplus += await upload.count_rest(executor.max_tensor_bytes - count)
+            executor.check_limit(count + surplus, "The body")
+        check_size(count + surplus)
+        return body
+
+    async def run(self, call: Call, body: Buffer) -> Result:
+        """All that the call has reserved, but for the result, is then given back."""
+        reply = call.reservation.take(self.reply_nbytes)
+        warm = call.executor.warm[self.backend]
+        small = self.traffic <= _INLINE_BYTES
+        if small and all(item.work.conversion in warm for item in self.items):
+            start = time.perf_counter()
+            outcomes = self._convert(call, body, reply)
+            call.note_time("convert", start)
+        else:
+            convert = functools.partial(self._convert, call, body, reply)
+            outcomes = await call.offload(convert, self.traffic, "convert")
+            # Only a run on a thread can show that nothing is left to import, prepare or compile.
+            for item, outcome in zip(self.items, outcomes, strict=True) if small else ():
+                if outcome == _NOTHING_TO_LOAD and item.work.conversion:
+                    warm.add(item.work.conversion)
+        call.reservation.keep_only(reply)
+        _note_outcomes(call, outcomes)
+        return Result(reply, outcomes)
+
+    def _convert(self, call: Call, body: Buffer, reply: Buffer) -> list[Outcome | None]:
+        outcomes = []
+        for item in self.items:
+            call.check_wanted()
+            sources = [
+                (span.region.readable if span.region else body)[span.start : span.stop]
+                for span in item.sources
+            ]
+            span = item.target
+            target = (span.region.writable if span.region else reply)[span.start : span.stop]
+            try:
+                outcomes.append(item.work.run(sources, target, self.backend))
+            except TilecastError as error:
+                _name(error, item)
+                raise
+        return outcomes
+
+
+def _name(error: TilecastError, item: Item) -> None:
+    if item.name is not None:
+        with_context(error, tensor=item.name, index=item.place)
+
+
+def _note_outcomes(call: Call, outcomes: Sequence[Outcome | None]) -> None:
+    """Where the items ran on several backends, the note names the most capable."""
+    used = set()
+    for outcome in set(outcomes):
+        if outcome:
+            used.add(outcome.backend)
+            if outcome.fallback:
+                call.notes["fallback"] = outcome.fallback
+    if used:
+        call.notes["backend"] = min(used, key=BACKENDS.index)

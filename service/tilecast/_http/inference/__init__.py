@@ -1,0 +1,1 @@
+"""The Open Inference Protocol: its `documents`, tensors as JSON `values`, and its `planning`."""

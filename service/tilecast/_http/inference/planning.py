@@ -1,0 +1,239 @@
+"""From an inference request to a batch."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from tilecast._dispatch import BACKEND_CHOICES
+from tilecast._engine.conversion import conversion_for_array
+from tilecast._errors import TilecastError, closest, quote, with_context
+from tilecast._executor.batch import Batch, Item, Span
+from tilecast._executor.regions import Region
+from tilecast._executor.work import Convert
+from tilecast._http.exchange import Exchange
+from tilecast._http.inference import values
+from tilecast._http.inference.documents import InferRequest, Input, RequestedOutput, SharedMemory
+from tilecast._http.query import VOCABULARY, bad_parameter, check_names
+from tilecast._planner.request import Request, check_choice, check_request, make_request
+from tilecast._shapes import Shape, parse_shape
+from tilecast_kernels.arithmetic import round_up
+
+# Triton's clients add the first three, and MLServer's the others.
+_PROTOCOL_PARAMETERS = ("binary_data_output", "priority", "timeout", "content_type", "headers")
+
+
+class Output(NamedTuple):
+    work: Convert
+    target: Span
+    name: str
+    in_json: bool
+    content_type: str | None
+
+
+class Inference(NamedTuple):
+    batch: Batch
+    outputs: list[Output]  # One for each item.
+    binary_nbytes: int  # The binary outputs lie first in the reply's buffer.
+    regions: list[Region]
+
+    @property
+    def json_count(self) -> int:
+        shapes = (output.work.conversion.dst.shape for output in self.outputs if output.in_json)
+        return sum(map(math.prod, shapes))
+
+    def check_regions(self) -> None:
+        for region in self.regions:
+            region.check_intact()
+
+
+def plan_inference(exchange: Exchange, document: InferRequest) -> Inference:
+    given = {k: v for k, v in document.parameters.items() if k not in _PROTOCOL_PARAMETERS}
+    check_names(given, VOCABULARY)
+    asked = given.pop("backend", None)
+    check_choice("backend", asked, BACKEND_CHOICES)
+    request = make_request(**given)
+    exchange.notes["operation"] = request.operation
+    check_request(request)
+    return _Planner(exchange, document, request).plan(exchange.service.choose_backend(asked))
+
+
+class _Planner:
+    def __init__(self, exchange: Exchange, document: InferRequest, request: Request) -> None:
+        self._exchange, self._document, self._request = exchange, document, request
+        self._works: dict[tuple[str, Shape], Convert] = {}
+        self._regions: dict[str, Region] = {}
+        self._body_nbytes = self._binary_nbytes = 0
+
+    def plan(self, backend: str) -> Inference:
+        inputs = self._document.inputs
+        places = _places_by_name(inputs)
+        sources, outputs, place = [], [], 0
+        requested = self._requested(places)
+        try:
+            for place in range(len(inputs)):
+                sources.append(self._source(inputs[place]))
+            for each in requested:
+                place = places[each.name]
+                outputs.append(self._output(inputs[place], each))
+        except TilecastError as error:
+            with_context(error, tensor=inputs[place].name, index=place)
+            raise
+        outputs = self._with_json_placed(outputs)
+        items = [
+            Item(
+                each.work, (sources[places[each.name]],), each.target, each.name, places[each.name]
+            )
+            for each in outputs
+        ]
+        _check_overlaps(dict(zip(places, sources, strict=True)), items)
+        batch = Batch(items, backend, self._body_nbytes)
+        return Inference(batch, outputs, self._binary_nbytes, list(self._regions.values()))
+
+    def _requested(self, places: dict[str, int]) -> list[RequestedOutput]:
+        requested = self._document.outputs
+        if len({output.name for output in requested}) < len(requested):
+            raise bad_parameter("outputs", "An output is asked for more than once.")
+        for output in requested:
+            if output.name not in places:
+                near = closest(output.name, places)
+                raise TilecastError(
+                    "tensor_not_found",
+                    f"The output {quote(output.name)} is asked for, but no input has that name.",
+                    component="http",
+                    hint="Each output has the name of its input.",
+                    suggestions=near,
+                )
+        return requested or [RequestedOutput(name=name) for name in places]
+
+    def _source(self, tensor: Input) -> Span:
+        stated, shared = tensor.parameters.binary_data_size, tensor.parameters
+        if [tensor.data, stated, shared.shared_memory_region].count(None) != 2:
+            detail = "An input needs just one of data, binary_data_size and shared_memory_region."
+            raise bad_parameter("data", detail)
+        nbytes = math.prod(tensor.shape) * values.dtype_of(tensor.datatype).itemsize
+        if span := self._shared_span(shared):
+            check_size("shared_memory_byte_size is", nbytes, span.nbytes)
+            return span
+        if stated is None:
+            return Span(0, 0)
+        check_size("binary_data_size is", nbytes, stated)
+        self._body_nbytes += nbytes
+        return Span(self._body_nbytes - nbytes, nbytes)
+
+    def _shared_span(self, shared: SharedMemory) -> Span | None:
+        name, nbytes = shared.shared_memory_region, shared.shared_memory_byte_size
+        offset = shared.shared_memory_offset
+        if name is None and nbytes is None and offset is None:
+            return None
+        if name is None or nbytes is None:
+            missing = "shared_memory_region" if name is None else "shared_memory_byte_size"
+            raise bad_parameter(missing, f"A tensor in shared memory needs {missing}.")
+        if name not in self._regions:
+            self._regions[name] = self._exchange.service.shared_regions().find(name)
+            self._regions[name].check_intact()
+        region = self._regions[name]
+        span = Span(offset or 0, nbytes, region)
+        if span.stop > region.nbytes:
+            raise bad_parameter(
+                "shared_memory_offset",
+                f"The region {quote(name)} has {region.nbytes} bytes, but shared_memory_offset "
+                f"and shared_memory_byte_size call for {span.stop}.",
+            )
+        return span
+
+    def _output(self, tensor: Input, requested: RequestedOutput) -> Output:
+        work, binary = self._work(tensor), requested.parameters.binary_data
+        if binary is None:
+            binary = self._document.parameters.get("binary_data_output") is True
+        target, in_json = Span(0, work.dst_nbytes), False
+        if span := self._shared_span(requested.parameters):
+            if span.nbytes < target.nbytes:
+                check_size("shared_memory_byte_size is", target.nbytes, span.nbytes, "result")
+            target = span._replace(nbytes=target.nbytes)
+        elif binary:
+            target = Span(self._binary_nbytes, target.nbytes)
+            self._binary_nbytes = target.stop
+        else:
+            in_json = True
+        return Output(work, target, tensor.name, in_json, tensor.parameters.content_type)
+
+    def _with_json_placed(self, outputs: list[Output]) -> list[Output]:
+        placed, end = [], self._binary_nbytes
+        for output in outputs:
+            if output.in_json:
+                start = round_up(end, output.work.conversion.transfer.dst_dtype.itemsize)
+                output = output._replace(target=Span(start, output.target.nbytes))
+                end = output.target.stop
+            placed.append(output)
+        return placed
+
+    def _work(self, tensor: Input) -> Convert:
+        key = tensor.datatype, tuple(tensor.shape)
+        if key not in self._works:
+            self._exchange.check_wanted()
+            shape, dtype = parse_shape(tensor.shape, "shape"), values.dtype_of(tensor.datatype)
+            self._works[key] = Convert(conversion_for_array(self._request, shape, dtype.numpy))
+            values.carrier(self._works[key].conversion.transfer.dst_dtype)
+        work = self._works[key]
+        if tensor.data is None:
+            return work
+        self._exchange.service.check_limit(work.src_nbytes, "The input")
+        return Convert(
+            work.conversion, read=lambda _: values.read_values(tensor), read_nbytes=work.src_nbytes
+        )
+
+
+def _places_by_name(inputs: list[Input]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for place, tensor in enumerate(inputs):
+        if places.setdefault(tensor.name, place) != place:
+            error = bad_parameter("name", f"Two inputs have the name {quote(tensor.name)}.")
+            raise with_context(error, tensor=tensor.name, index=place)
+    return places
+
+
+def check_size(claim: str, expected: int, actual: int, what: str = "input") -> None:
+    if actual != expected:
+        raise TilecastError(
+            "size_mismatch",
+            f"{claim} {actual}, but the {what} calls for {expected}.",
+            component="http",
+            expected=expected,
+            actual=actual,
+        )
+
+
+class _Use(NamedTuple):
+    memory: tuple[int, int]
+    start: int
+    stop: int
+    name: str
+    item: Item | None  # None for an input.
+
+
+def _check_overlaps(sources: dict[str, Span], items: list[Item]) -> None:
+    """Inputs may share bytes, but an output shares them with nothing, under any region's name."""
+    spans = itertools.chain(
+        ((span, name, None) for name, span in sources.items()),
+        ((item.target, item.name or "", item) for item in items),
+    )
+    uses = [
+        _Use(span.region.identity, span.position, span.position + span.nbytes, name, item)
+        for span, name, item in spans
+        if span.region and span.nbytes
+    ]
+    uses.sort(key=lambda use: (use.memory, use.start))
+    for _, group in itertools.groupby(uses, lambda use: use.memory):
+        # While nothing has clashed, an output that a use overlaps is the one that reaches furthest.
+        furthest = next(group)
+        for use in group:  # noqa: B031
+            output, other = (use, furthest) if use.item else (furthest, use)
+            if use.start < furthest.stop and output.item:
+                error = bad_parameter(
+                    "shared_memory_offset",
+                    f"In shared memory, the output {quote(output.name)} overlaps the "
+                    f"{'output' if other.item else 'input'} {quote(other.name)}.",
+                    "Give each output bytes of its own: nothing is converted in place.",
+                )
+                raise with_context(error, tensor=output.name, index=output.item.place)
+            furthest = max(furthest, use, key=lambda use: use.stop)

@@ -1,0 +1,65 @@
+"""A safetensors file as a request's body: its header, and the memory that planning it takes."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+from tilecast._executor.batch import ITEM_TRAFFIC, Batch
+from tilecast._executor.buffers import Buffer
+from tilecast._formats import foreign, safetensors
+from tilecast._http.exchange import Exchange
+
+T = TypeVar("T")
+# Memory while JSON is parsed: each bracket, colon and comma brings an object or a slot for one,
+# and the text is held several times, at four bytes a character if any of it needs that.
+_MARKS = (b"{", b"[", b":", b",")
+_MEMORY_PER_MARK = 100
+_MEMORY_PER_ASCII_BYTE, _MEMORY_PER_OTHER_BYTE = 8, 20
+# And once it is planned, with the reply's header.
+_MEMORY_PER_TENSOR = 1 << 11
+MEMORY_PER_PLAN = 1 << 14
+_INLINE_HEADER_BYTES = 1 << 15
+_TRAFFIC_PER_HEADER_BYTE = 128
+
+
+async def receive_header(exchange: Exchange) -> safetensors.Header:
+    """The request then holds enough to plan every tensor."""
+    body, reservation = exchange.body, exchange.reservation
+    exchange.service.check_limit(body.remaining or 0, "The body")
+    exchange.service.budget.check_fits(body.remaining or 0)
+    size = safetensors.header_size(await body.peek(foreign.PREFIX_SIZE))
+    size = size if body.remaining is None else min(size, body.remaining)
+    exchange.service.check_limit(size, "The body")
+    buffer, count = await body.read(size)
+
+    async def run(work: Callable[[], T]) -> T:
+        if size <= _INLINE_HEADER_BYTES:
+            return work()
+        return await exchange.offload(work, size * _TRAFFIC_PER_HEADER_BYTE)
+
+    parsing = await run(lambda: _memory_to_parse(buffer[:count]))
+    await reservation.grow_to(parsing)
+    header = await run(lambda: safetensors.read_header(buffer[:count]))
+    if body.remaining is not None:
+        safetensors.check_size(header, body.remaining)
+    exchange.service.check_limit(header.size + header.nbytes, "The body")
+    plans = await run(lambda: len({(entry.code, entry.shape) for entry in header.entries}))
+    planning = len(header.entries) * _MEMORY_PER_TENSOR + plans * MEMORY_PER_PLAN
+    await reservation.grow_to(parsing + planning)
+    return header
+
+
+def _memory_to_parse(header: Buffer) -> int:
+    text = header[safetensors.PREFIX_SIZE :].tobytes()
+    narrow = text.isascii() and b"\\u" not in text
+    per_byte = _MEMORY_PER_ASCII_BYTE if narrow else _MEMORY_PER_OTHER_BYTE
+    return header.size * per_byte + sum(map(text.count, _MARKS)) * _MEMORY_PER_MARK
+
+
+async def plan_tensors(exchange: Exchange, header: safetensors.Header, plan: Callable[[], T]) -> T:
+    return await exchange.offload(plan, len(header.entries) * ITEM_TRAFFIC)
+
+
+async def receive_data(exchange: Exchange, header: safetensors.Header, batch: Batch) -> Buffer:
+    check_size = functools.partial(safetensors.check_size, header)
+    return await batch.receive(exchange, exchange.body, check_size)
