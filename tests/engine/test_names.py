@@ -115,7 +115,7 @@ def test_a_near_miss_suggests_the_format(text, meant):
         ("byxf", "NHWC"),
         ("yxio", "HWIO"),
         ("b_fs_yx_fsv4", "nChw4c"),
-        ("format::bs_fs_yx_bsv32_fsv16", "NChw32n16c"),
+        ("bs_fs_yx_bsv32_fsv16", "NChw32n16c"),
         ("os_iyx_osv16", "Oihw16o"),
         ("os_is_yx_isa8_osv16_isv4", "OIhw8i16o4i"),
         ("g_os_iyx_osv8:groups=2", "gOihw8o:groups=2"),
