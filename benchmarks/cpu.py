@@ -16,7 +16,7 @@ from benchmarks.suite import CASES, OTHER_CASES
 from benchmarks.timing import interleaved_medians
 from tilecast_kernels.dtypes import DTYPES
 from tilecast_kernels.llvm.backend import details
-from tilecast_kernels.llvm.threads import thread_count
+from tilecast_kernels.threads import thread_count
 
 PEERS = {"NumPy": peers.numpy_peer, "PyTorch": peers.torch_peer, "oneDNN": peers.onednn_peer}
 SETS = {

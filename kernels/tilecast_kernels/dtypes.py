@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tilecast_kernels.lazy import cached_property, no_fork
+
 
 @dataclass(frozen=True)
 class FloatFormat:
@@ -39,11 +41,12 @@ class DType:
         """Whether NumPy itself has the type. The others are ml_dtypes'."""
         return self.name in vars(np)
 
-    @functools.cached_property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.in_numpy:
             return np.dtype(self.name)
-        import ml_dtypes  # It can take a second to load.
+        with no_fork:
+            import ml_dtypes  # It can take a second to load.
 
         scalar: type[np.generic] = getattr(ml_dtypes, self.name)
         return np.dtype(scalar)

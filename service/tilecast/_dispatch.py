@@ -1,6 +1,5 @@
 """Choose a backend for a program, and fall back where the caller allows it."""
 
-import functools
 import importlib
 import logging
 import os
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from tilecast._errors import Code, TilecastError, invalid_parameter, quote
 from tilecast_kernels.cuda import faults
+from tilecast_kernels.lazy import once
 from tilecast_kernels.program import Buffers, Program, Runner
 
 BACKENDS = ("cuda", "llvm", "numpy")
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
     fallback: str | None = None  # Why the GPU gave up on this call, as one of a few fixed words.
 
 
-@functools.cache
+@once
 def _backend(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"tilecast_kernels.{_MODULES[name]}"))
 

@@ -1,6 +1,7 @@
 """Streaming stores, claims and threads, brought down to sizes that random tests can afford."""
 
 import gc
+import inspect
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -44,9 +45,10 @@ def test_threads_share_a_plan():
 
 def test_a_plan_outlives_the_cache_of_its_kernels():
     source, expected = THREADED.arrays()
+    conversion_for.cache_clear()
     plan = tilecast.plan(**THREADED.arguments)
-    plan(source, backend="llvm")
-    runner._compile_tile.cache_clear()
+    with mock.patch.object(runner, "_compile_tile", inspect.unwrap(runner._compile_tile)):
+        plan(source, backend="llvm")
     gc.collect()
     assert_same_bits(plan(source, backend="llvm"), expected)
 

@@ -1,23 +1,23 @@
 """The llvm backend's entry points. Importing this module does not load llvmlite."""
 
-import functools
 import sys
 
 import numpy as np
 
 from tilecast_kernels import numpy_backend
-from tilecast_kernels.llvm.threads import thread_count
+from tilecast_kernels.lazy import once
 from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
+from tilecast_kernels.threads import thread_count
 
 _NOTABLE_FEATURES = ("avx2", "f16c", "avx512f", "neon", "sve")
 
 
-@functools.cache
+@once
 def unavailable_reason() -> str | None:
     if sys.maxsize < 2**32 or sys.byteorder != "little":
         return "it needs a 64-bit little-endian CPU"
     try:
-        from tilecast_kernels.llvm import jit
+        from tilecast_kernels.llvm import jit, runner  # noqa: F401  While no fork can happen.
 
         jit.check_execution()
     except ImportError:

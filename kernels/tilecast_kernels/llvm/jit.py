@@ -1,10 +1,15 @@
 """From IR text to machine code in this process."""
 
-import functools
 import os
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import llvmlite.binding as llvm
+
+from tilecast_kernels.lazy import hold_during_forks, no_fork, once
+
+# llvmlite takes this round each call, even to free a kernel, which any thread may do at any time.
+hold_during_forks(llvm.ffi.lib._lock)
 
 
 class Target(NamedTuple):
@@ -29,7 +34,7 @@ def check_execution() -> None:
     llvm.check_jit_execution()
 
 
-@functools.cache
+@once
 def host() -> Target:
     """TILECAST_CPU_FEATURES, such as `-avx512f`, overrides what the CPU reports."""
     llvm.initialize_native_target()
@@ -51,7 +56,7 @@ def _new_machine(target: Target) -> Any:
 
 
 # A machine that has generated code holds most of a megabyte, so all kernels share one.
-_generator = functools.cache(_new_machine)
+_generator = once(_new_machine)
 
 
 def build(source: str, target: Target) -> tuple[Any, Any]:
@@ -71,9 +76,18 @@ def build(source: str, target: Target) -> tuple[Any, Any]:
 
 def compile_kernel(source: str) -> Compiled:
     """Compile a module whose entry point is `@kernel`."""
-    module, machine = build(source, host())
-    code = llvm.ObjectFileRef.from_data(machine.emit_object(module))
-    loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
-    loader.add_object_file(code)
-    loader.finalize_object()
-    return Compiled(loader.get_function_address("kernel"), loader)
+    with no_fork:
+        module, machine = build(source, host())
+        code = llvm.ObjectFileRef.from_data(machine.emit_object(module))
+        loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+        loader.add_object_file(code)
+        loader.finalize_object()
+        return Compiled(loader.get_function_address("kernel"), loader)
+
+
+def native_function(source: str, signature: Any) -> Callable[..., Any]:
+    """`@kernel` as a function of a `ctypes.CFUNCTYPE`, which keeps its own code alive."""
+    compiled = compile_kernel(source)
+    function: Any = signature(compiled.address)
+    function.code = compiled
+    return cast(Callable[..., Any], function)

@@ -1,7 +1,6 @@
 """Compile what a step needs, and run it."""
 
 import ctypes
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from importlib import resources
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tilecast_kernels.arithmetic import round_up
+from tilecast_kernels.lazy import once
 from tilecast_kernels.llvm.blocking import LINE_BYTES
-from tilecast_kernels.llvm.jit import Compiled, compile_kernel
+from tilecast_kernels.llvm.jit import Compiled, compile_kernel, native_function
 from tilecast_kernels.llvm.schedule import address, make_schedule
-from tilecast_kernels.llvm.threads import run_together, thread_count
 from tilecast_kernels.llvm.tiles import Tile
 from tilecast_kernels.program import Step
+from tilecast_kernels.threads import allowed_threads, run_together, thread_count
 
 # A smaller result may well be read from cache next, so it is not written around the cache.
 STREAMING_MIN_BYTES = 8 << 20
@@ -31,15 +31,13 @@ def driver_source() -> str:
     return resources.files(__package__).joinpath("driver.ll").read_text()
 
 
-@functools.cache
-def _driver() -> tuple[Callable[[Any, int], None], Compiled]:
-    compiled = compile_kernel(driver_source())
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(compiled.address), compiled
+@once
+def _driver() -> Callable[[Any, int], None]:
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    return native_function(driver_source(), signature)
 
 
-@functools.lru_cache(maxsize=_CACHED_TILES)
-def _compile_tile(tile: Tile) -> Compiled:
-    return compile_kernel(tile.source())
+_compile_tile = once(lambda tile: compile_kernel(tile.source()), _CACHED_TILES)
 
 
 def _stages(nbytes: int) -> int:
@@ -54,7 +52,7 @@ def _stages(nbytes: int) -> int:
 
 class CompiledStep:
     def __init__(self, step: Step) -> None:
-        self._driver = _driver()[0]
+        self._driver = _driver()
         self._tiles: dict[Tile, Compiled] = {}  # Keeps their code alive.
         self._streaming = step.dst_nbytes >= STREAMING_MIN_BYTES
         traffic = step.src_nbytes + step.dst_nbytes
@@ -72,8 +70,7 @@ class CompiledStep:
         stage_nbytes = self._schedule.stage_nbytes
         job = _Job(src.ctypes.data, dst.ctypes.data, *self._claims, stage_nbytes, self._streaming)
 
-        # The default keeps the arrays alive for a helper, should this thread be interrupted.
-        def work(_in_use: object = (src, dst)) -> None:
+        def work() -> None:
             self._driver(job, _stages(2 * stage_nbytes))
 
-        run_together(work, self._threads)
+        run_together(work, min(self._threads, allowed_threads()))

@@ -11,7 +11,7 @@ import numpy as np
 from tilecast._buffers import Array
 from tilecast._files.reading import FileReader
 from tilecast._formats.record import Tensor
-from tilecast_kernels.llvm.threads import thread_count
+from tilecast_kernels.threads import thread_count
 
 Put = Callable[[int, Array], None]  # Takes flat bytes, and where in the file they belong.
 _MOST_THREADS = 8  # More only wait for the disk, and each holds memory.

@@ -14,6 +14,7 @@ from tilecast._planner.transfer import resolve
 from tilecast._planner.warnings import warnings_for
 from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch, shapes_agree, show_shape
 from tilecast_kernels.dtypes import DType
+from tilecast_kernels.lazy import cached_property
 from tilecast_kernels.program import Program
 
 _CACHED_CONVERSIONS = 256
@@ -36,12 +37,12 @@ class Conversion:
     def __reduce__(self) -> tuple[Any, ...]:
         return conversion_for, (self.request,)
 
-    @functools.cached_property
+    @cached_property
     def executable(self) -> Executable:
         """For dense arrays, and a tensor that is not empty."""
         return executable_for(lower(self.transfer))
 
-    @functools.cached_property
+    @cached_property
     def scratch_nbytes(self) -> int:
         """The memory that a run may take, besides the source and the result."""
         if 0 in self.dst.shape:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from tilecast_kernels.llvm.threads import thread_count
+from tilecast_kernels.threads import thread_count
 
 T = TypeVar("T")
 # The most bytes, read plus written, for each lane but the last.

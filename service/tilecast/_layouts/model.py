@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 
 from tilecast._shapes import UNKNOWN, Shape, product
 from tilecast_kernels.arithmetic import ceil_div
+from tilecast_kernels.lazy import cached_property
 
 NAMED_AXES = "gncdhw"
 GENERIC_AXES = "abcdefghijkl"
@@ -81,7 +82,7 @@ class Layout:
     def positional(self) -> bool:
         return self.pattern.startswith("...")
 
-    @functools.cached_property
+    @cached_property
     def axes(self) -> str:
         """The letters of the logical axes, in order; a positional layout's batch has none."""
         letters = set(re.findall("[a-z]", self.pattern))

@@ -1,7 +1,6 @@
 """A request with everything resolved: layouts, dtypes, cast and shapes."""
 
 import dataclasses
-import functools
 import math
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from tilecast._planner.request import Request, describing, read_dtypes, read_lay
 from tilecast._shapes import UNKNOWN, Shape, check_size
 from tilecast_kernels.casts.policy import Cast, move, settle
 from tilecast_kernels.dtypes import DType
+from tilecast_kernels.lazy import cached_property
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Transfer:
     cast: Cast
     checks_range: bool
 
-    @functools.cached_property
+    @cached_property
     def src(self) -> Descriptor:
         return _describe(self.src_side, self.src_dtype, self.shared_shape, "the source")
 
-    @functools.cached_property
+    @cached_property
     def dst(self) -> Descriptor:
         return _describe(self.dst_side, self.dst_dtype, self.shared_shape, "the result")
 
