@@ -21,7 +21,9 @@ class Arrays:
 
     def view(self, tensor: Any, parameter: str) -> Any:
         """A NumPy or CuPy array over the same memory."""
-        if isinstance(tensor, np.ma.MaskedArray | bytes | str) or tensor is None:
+        # `np.ma` would be imported here, which is slow, and which a fork could leave half done.
+        masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+        if isinstance(tensor, (masked, bytes, str)) or tensor is None:
             raise _not_an_array(tensor, parameter)
         try:
             foreign = hasattr(tensor, "__dlpack__") and not hasattr(tensor, "__array__")

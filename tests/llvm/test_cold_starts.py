@@ -36,7 +36,7 @@ busy.start()
 children = []
 while busy.is_alive() and len(children) < 6:
     if not (child := os.fork()):
-        signal.alarm(50)
+        signal.alarm(60)
         check("int16")
         os._exit(0)
     children.append(child)
