@@ -13,7 +13,13 @@ TEST_TOOLS := $(VENV)/.has-test $(VENV)/.has-$(or $(CUDA),cuda13)
 # oneDNN is a reference and a peer. pip has no build of it, so it comes from conda-forge.
 export ONEDNN_PREFIX ?= $(CURDIR)/.tools/onednn
 
-.PHONY: serve test test-all test-extended test-container lint bench bench-http bench-pack soak
+# The lowest versions that pyproject.toml allows, and the tests that lean most on them.
+FLOORS := .tools/floors
+FLOOR_TESTS := tests/deploy/test_smoke.py tests/engine/test_cases.py tests/engine/test_arrays.py \
+	tests/commands/test_dumps.py tests/http/test_routes.py
+
+.PHONY: serve test test-all test-extended test-floors test-container lint
+.PHONY: bench bench-http bench-pack soak
 
 serve: $(VENV)/.has-$(or $(CUDA),cpu)
 	$(BIN)/tilecast serve $(ARGS)
@@ -25,6 +31,9 @@ test-all: test test-extended
 
 test-extended: $(TEST_TOOLS) $(VENV)/.has-test-all $(VENV)/.has-triton $(ONEDNN_PREFIX)
 	$(BIN)/python -m pytest -n auto -m extended $(ARGS)
+
+test-floors: $(FLOORS)/.has-floors
+	$(FLOORS)/bin/python -m pytest -n auto $(FLOOR_TESTS) $(ARGS)
 
 test-container: $(VENV)/.has-cpu
 	$(BIN)/python -m tests.deploy.container $(ARGS)
@@ -54,6 +63,13 @@ $(ONEDNN_PREFIX):
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(FLOORS)/.has-floors: pyproject.toml tests/deploy/floors.py
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) tests/deploy/floors.py > $(FLOORS)/constraints.txt
+	$(FLOORS)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+		-c $(FLOORS)/constraints.txt -e '.[test]'
+	@touch $@
 
 $(VENV)/.has-cpu: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) -e .

@@ -11,11 +11,9 @@ import ml_dtypes
 
 from tilecast import _dtype_names
 from tilecast._layouts import catalogue
-from tilecast._layouts.model import Layout
 from tilecast_kernels.dtypes import DTYPES, DType
 
 PAGES = tuple(Path(__file__).with_name(name) for name in ("layouts.md", "dtypes.md"))
-_C0_DEFAULTS = {"ascend": "by dtype", "row": "64 bytes", None: "no default"}
 
 
 def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
@@ -27,18 +25,10 @@ def _codes(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _format_row(vendor: str, layout: Layout, aliases: tuple[str, ...]) -> tuple[str, ...]:
-    options = [
-        f"`c0` ({_C0_DEFAULTS[layout.c0_default]})" if option == "c0" else f"`{option}`"
-        for option in layout.options
-    ]
-    folded = ", after [folding](#folded-weights)" if layout.fold == "c04" else ""
-    return (
-        _codes((layout.name, *aliases)),
-        vendor,
-        f"`{layout.pattern}`{folded}",
-        ", ".join(options),
-    )
+def _format_row(entry: catalogue.Entry) -> tuple[str, ...]:
+    layout = entry.layout
+    names = _codes((layout.name, *entry.aliases))
+    return names, entry.vendor, f"`{layout.pattern}`", _codes(layout.options), entry.note
 
 
 def _float_row(dtype: DType) -> tuple[str, ...]:
@@ -66,8 +56,8 @@ def _ambiguous_row(spelling: str, readings: dict[str, str]) -> tuple[str, ...]:
 def _tables() -> dict[str, str]:
     return {
         "formats": _table(
-            ("Name", "Vendor", "Stored axes", "Options"),
-            (_format_row(*entry) for entry in catalogue.CATALOGUE),
+            ("Name", "Vendor", "Stored axes", "Options", "Note"),
+            map(_format_row, catalogue.CATALOGUE),
         ),
         "vendor orders": ", ".join(
             f"`{name}` is `{order}`" for name, order in catalogue.VENDOR_ORDERS.items()

@@ -121,7 +121,7 @@ def test_graphengine_digests():
 def test_graphengine_vectors():
     cases = [parameter.values[0] for parameter in graphengine.vectors()]
     if cases == [None]:
-        pytest.skip("GraphEngine's test vectors are not in ../shared/data")
+        pytest.skip(graphengine.NO_VECTORS)
     sources, expected = zip(*map(graphengine.vector_arrays, cases), strict=True)
     results = run_graphengine_cases(cases, sources)
     for case, result, wanted in zip(cases, results, expected, strict=True):

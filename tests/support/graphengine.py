@@ -3,14 +3,16 @@
 import hashlib
 import json
 import math
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 _TESTS = Path(__file__).resolve().parents[1]
-# The arrays are Huawei's, so they lie beside the checkout and are never copied into it.
-_VECTORS = _TESTS.parents[1] / "shared" / "data" / "graphengine_vectors.json"
+# The arrays are Huawei's, so they are never copied into the checkout.
+_VECTORS = os.environ.get("GRAPHENGINE_VECTORS")
+NO_VECTORS = "GRAPHENGINE_VECTORS does not name a file of GraphEngine's test vectors"
 
 
 def digests():
@@ -29,16 +31,16 @@ def digest_source(case):
 
 
 def vectors():
-    """Parameters for pytest, or a single skipped one where the files are absent."""
-    if not _VECTORS.exists():
-        absent = pytest.mark.skip(reason="GraphEngine's test vectors are not in ../shared/data")
-        return [pytest.param(None, marks=absent, id="absent")]
-    return [pytest.param(case, id=case["name"]) for case in json.loads(_VECTORS.read_text())]
+    """Parameters for pytest, or a single skipped one where no file is named."""
+    if not _VECTORS:
+        return [pytest.param(None, marks=pytest.mark.skip(reason=NO_VECTORS), id="absent")]
+    cases = json.loads(Path(_VECTORS).read_text())
+    return [pytest.param(case, id=case["name"]) for case in cases]
 
 
 def vector_arrays(case):
     """The source and the expected result."""
-    with np.load(_VECTORS.with_suffix(".npz")) as arrays:
+    with np.load(Path(_VECTORS).with_suffix(".npz")) as arrays:
         return tuple(
             arrays[f"{case['name']}.{end}"].reshape(case[f"{end}_shape"]) for end in ("src", "dst")
         )

@@ -12,6 +12,7 @@ from tilecast._cli.compare import compare
 from tilecast._cli.convert import convert
 from tilecast._cli.doctor import doctor
 from tilecast._cli.explain import explain
+from tilecast._cli.formats import formats
 from tilecast._cli.inspect import inspect
 from tilecast._cli.output import describe, forget_warnings, say, say_json
 from tilecast._cli.pack import pack, unpack
@@ -21,8 +22,13 @@ from tilecast._version import __version__
 
 REFUSED = 2  # As for a usage error. 1 is for a check that ran and failed.
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (convert, inspect, compare, pack, unpack, explain, serve, doctor):
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (convert, inspect, compare, pack, unpack, explain, formats, serve, doctor):
     app.command(**(FORWARDING if command is serve else {}))(command)
 
 

@@ -9,6 +9,7 @@ class Entry(NamedTuple):
     vendor: str
     layout: Layout
     aliases: tuple[str, ...] = ()
+    note: str = ""  # What the pattern does not say.
 
 
 def _channel_blocks(size: int | str) -> str:
@@ -27,7 +28,7 @@ CATALOGUE = (
     Entry("Ascend", Layout("NC1HWC0_C04", _channel_blocks(4))),
     Entry("Ascend", Layout("NDC1HWC0", "n d c/C0 h w c%C0"), ("6HD",)),
     Entry("Ascend", Layout("FRACTAL_Z", _FRACTAL_Z, fold="groups")),
-    Entry("Ascend", Layout("FRACTAL_Z_C04", _FRACTAL_Z, fold="c04")),
+    Entry("Ascend", Layout("FRACTAL_Z_C04", _FRACTAL_Z, fold="c04"), note="H, W and C join as C"),
     Entry("Ascend", Layout("FRACTAL_Z_3D", "(d c/C0 h w) n/16 n%16 c%C0")),
     Entry("Ascend", Layout("FRACTAL_Z_3D_TRANSPOSE", "(d n/C0 h w) c/16 c%16 n%C0")),
     Entry("Ascend", Layout("C1HWNCoC0", "c/C0 h w n c%C0 c%C0")),
@@ -39,10 +40,14 @@ CATALOGUE = (
     Entry("TensorRT", Layout("HWC8", "n h w (c/8 c%8)"), ("NHWC8",)),
     Entry("TensorRT", Layout("HWC16", "n h w (c/16 c%16)")),
     Entry("TensorRT", Layout("DHWC8", "n d h w (c/8 c%8)")),
-    Entry("TensorRT", Layout("DLA_LINEAR", "n c h (w/C0 w%C0)", c0_default="row")),
-    Entry("cuDNN", Layout("NCHW_VECT_C", _channel_blocks("C0"), c0_default=None)),
+    Entry(
+        "TensorRT",
+        Layout("DLA_LINEAR", "n c h (w/C0 w%C0)", c0_default="row"),
+        note="C0 fills 64 bytes",
+    ),
+    Entry("cuDNN", Layout("NCHW_VECT_C", _channel_blocks("C0"), c0_default=None), note="needs c0"),
     Entry("MNN", Layout("NC4HW4", _channel_blocks(4))),
-    Entry("Rockchip", Layout("NC1HWC2", _channel_blocks("C0"), c0_default=None)),
+    Entry("Rockchip", Layout("NC1HWC2", _channel_blocks("C0"), c0_default=None), note="needs c0"),
     Entry("OpenVINO", Layout("b_fs_yx_fsv16", _channel_blocks(16))),
     Entry("OpenVINO", Layout("b_fs_yx_fsv32", _channel_blocks(32))),
     Entry("OpenVINO", Layout("fs_b_yx_fsv32", "c/32 n h w c%32")),

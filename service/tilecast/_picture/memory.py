@@ -87,7 +87,7 @@ class Memory:
             offsets = sum((digit_of(d, own[d.axis]) * stride for d, stride in terms), zero)
         return offsets
 
-    def elements(self, offsets: Integers) -> tuple[Integers, np.ndarray[Any, np.dtype[np.bool]]]:
+    def elements(self, offsets: Integers) -> tuple[Integers, np.ndarray[Any, np.dtype[np.bool_]]]:
         """The index at each offset, and whether it holds an element rather than padding."""
         inner = offsets
         for stage in reversed(self.stages):
