@@ -15,9 +15,11 @@ from tests.files.samples import (
     dump_bytes,
     dumped,
     normal,
+    onnx_model,
     onnx_tensor,
     read_safetensors,
     safetensors_bytes,
+    write_shards,
 )
 from tests.support.layouts import layout
 from tests.support.transfers import assert_same_bits
@@ -55,7 +57,7 @@ def test_every_file_of_a_folder_is_converted_with_one_plan_for_each_shape(tileca
     assert sum(request.dst_format == "NC1HWC0" for request in planned) == 3
     lines = tilecast(f"convert in out2 {PACK}").out.splitlines()
     assert [line.split(":")[0] for line in lines[:3]] == ["4 tensors"] * 3
-    assert "wrote 12 files" in lines[3]
+    assert "Wrote 12 files" in lines[3]
 
 
 def test_each_kind_of_file_keeps_its_kind_where_it_can(tilecast):
@@ -97,6 +99,63 @@ def test_a_refusal_comes_before_anything_is_written(tilecast):
     ):
         tilecast.refusal(f"convert {line}", "invalid_request")
     assert names_in(".") == ["in/a.npy", "in/a.pb", "in/b.npy", "in/c.npy"]
+
+
+def test_files_that_are_refused_may_be_skipped(tilecast):
+    save(a=X, b=X[0], c=X * 1e6, d=X)
+    line = f"convert in out {PACK} --overflow error"
+    assert "--on-unsupported skip" in tilecast.refusal(line, "shape_mismatch")["hint"]
+    assert "1 of 3" in tilecast.refusal(f"{line} --exclude b.npy", "cast_overflow")["hint"]
+    finished = tilecast(f"{line} --on-unsupported skip --json")
+    assert [problem["path"] for problem in finished.json["skipped"]] == ["in/b.npy", "in/c.npy"]
+    assert codes(finished) == ["file_skipped"] * 2 and names_in("out") == ["a.npy", "d.npy"]
+    for only, code in (("b.npy", "shape_mismatch"), ("c.npy", "cast_overflow")):
+        tilecast.refusal(f"{line} --on-unsupported skip --include {only}", code)
+
+
+def test_a_models_external_data_is_no_file_of_its_own(tilecast):
+    Path("in").mkdir()
+    X.tofile("in/a.data")
+    model = onnx_model([onnx_tensor(X, "w", external={"location": "a.data"})])
+    Path("in/m.onnx").write_bytes(model)
+    tilecast("convert in out")
+    assert names_in("out") == ["m.safetensors"]
+    assert_same_bits(read_safetensors(Path("out/m.safetensors").read_bytes())[0]["w"], X)
+
+
+def test_a_file_goes_into_a_folder_under_its_own_name(tilecast):
+    save(a=X)
+    tilecast(f"convert in/a.npy . {PACK} --suffix .bin")
+    assert Path("a.bin").read_bytes() == packed(X).tobytes()
+
+
+def test_a_folder_is_swept_once_of_what_a_kill_left(tilecast, monkeypatch):
+    from tilecast._files import disk
+
+    save(a=X, b=X, c=X)
+    Path("out").mkdir()
+    for name in ("a", "other"):
+        Path(f"out/.{name}.npy.0123456789ab.partial").touch()
+    sweeps, sweep = [], disk.sweep
+    monkeypatch.setattr(disk, "_open_nameless", lambda folder: None)  # As on a network disk.
+    monkeypatch.setattr(disk, "sweep", lambda paths: sweeps.append(sweep(paths)))
+    tilecast("convert in out")
+    assert names_in("out") == [".other.npy.0123456789ab.partial", "a.npy", "b.npy", "c.npy"]
+    assert len(sweeps) == 1
+
+
+def test_a_folder_that_is_no_checkpoint_is_listed_file_by_file(tilecast):
+    save(x10=X, x2=X[0])
+    Path("in/cut.npy").write_bytes(b"\x93NUMPY")
+    Path("in/notes.txt").touch()
+    finished = tilecast("inspect in --json")
+    assert [(t["path"], tuple(t["shape"])) for t in finished.json["tensors"]] == [
+        ("in/x2.npy", X.shape[1:]),
+        ("in/x10.npy", X.shape),
+    ]
+    assert codes(finished) == ["file_skipped"]
+    row = tilecast("inspect in").out.splitlines()[2]
+    assert row.split() == ["x2.npy", "float32", "(3,4,5)", "240"]
 
 
 def test_a_result_inside_the_input_is_not_converted_again(tilecast):
@@ -150,3 +209,20 @@ def test_likely_mistakes_run_and_are_warned_of_once(tilecast):
     line = "convert q.safetensors y.npy --tensor w --dst-dtype float32 --json"
     assert codes(tilecast(line)) == ["scales_ignored"]
     assert codes(tilecast(f"convert in out {PACK} --json")) == []
+
+
+def test_scales_in_another_shard_are_warned_of(tilecast):
+    shards = [{"w": np.ones((2, 2), ml_dtypes.float8_e4m3fn)}, {"w_scale_inv": normal(1, 1)}]
+    first, _ = write_shards(Path("model"), shards)
+    line = f"convert model/{first} y.npy --dst-dtype float32 --json"
+    assert codes(tilecast(line)) == ["scales_ignored"]
+
+
+@pytest.mark.parametrize("size", [1000, 1_000_000])
+def test_a_warning_gives_the_share_that_is_lost(tilecast, size):
+    values = np.resize(np.float32([1, 2, 3, 1e6]), size)
+    Path("in").mkdir()
+    Path("in/Mul.m.1.2").write_bytes(dump_bytes([dumped(values, "ND")]))
+    (warning,) = tilecast("convert in out --dst-dtype float16 --json").json["warnings"]
+    assert warning["code"] == "values_clipped"
+    assert "25% of the values of 'Mul.m.1.2:output.0'" in warning["detail"]

@@ -7,8 +7,9 @@ import typer
 from tilecast._cli import options
 from tilecast._cli.options import Text, flag
 from tilecast._cli.output import progress
+from tilecast._cli.tensors import warn_of_skipped
 from tilecast._errors import invalid_parameter, with_context
-from tilecast._planner.request import check_request, make_request
+from tilecast._planner.request import Request, check_choice, check_request, describing, make_request
 
 if TYPE_CHECKING:
     from tilecast._files.stream import Convert
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _IN = "A .npy, .npz, safetensors, ONNX or raw file, an Ascend dump, a folder, or - for a pipe."
 _OUT = "Ends in .npy, .bin (raw bytes) or .safetensors. Or a folder, or - for a pipe."
 _SUFFIX = "The kind of result in a folder or a pipe: .npy, .bin or .safetensors."
+_ON_UNSUPPORTED = "A folder's file that cannot be converted: error stops, skip warns."
 _Patterns = list[str] | None
 
 
@@ -35,6 +37,7 @@ def convert(
     include: Annotated[_Patterns, flag("GLOB", "Only these files of a folder.")] = None,
     exclude: Annotated[_Patterns, flag("GLOB", "Not these files of a folder.")] = None,
     suffix: Annotated[Text, flag("SUFFIX", _SUFFIX)] = None,
+    on_unsupported: Annotated[str, flag("MODE", _ON_UNSUPPORTED)] = "error",
     backend: options.Backend = "auto",
     server: Annotated[Text, flag("URL", "Convert on this tilecast server.")] = None,
     api_key: Annotated[
@@ -49,7 +52,7 @@ def convert(
     Example: tilecast convert x.npy x.bin --src-format NCHW --dst-format NC1HWC0
     """
     from tilecast._cli import convert_report
-    from tilecast._files import batch, pipes, stream
+    from tilecast._files import batch, pipes, stream, writing
 
     request = make_request(
         src_format, dst_format, src_dtype=src_dtype, dst_dtype=dst_dtype, src_shape=src_shape,
@@ -57,17 +60,21 @@ def convert(
     )  # fmt: skip
     # The file may yet give src_format.
     check_request(request._replace(src_format=src_format or dst_format))
+    with describing(Request()):
+        check_choice("on_unsupported", on_unsupported, ("error", "skip"))
     run = stream.on_backend(backend) if server is None else _on_server(server, api_key, backend)
     if as_json and target == pipes.NAME:
         detail = "--json and the result cannot share the standard output."
         error = invalid_parameter("json", detail, "Leave --json out, or name a file as OUT.")
         raise with_context(error, "read the request")
-    wishes = batch.Wishes(request, tensor, suffix, include or (), exclude or ())
+    skips = on_unsupported == "skip"
+    wishes = batch.Wishes(request, tensor, suffix, include or (), exclude or (), skips)
     planned = batch.plan(source, target, wishes)
     convert_report.warn_about(planned)
     with progress("Converting", planned.nbytes, len(planned.items)) as advance:
-        batch.write(planned, run, advance)
-    (convert_report.say_document if as_json else convert_report.say_lines)(planned, target)
+        written = writing.write(planned, run, advance, skips=skips)
+    warn_of_skipped(written.skipped)
+    (convert_report.say_document if as_json else convert_report.say_lines)(written, target)
 
 
 def _on_server(url: str, api_key: str | None, backend: str) -> "Convert":

@@ -2,14 +2,16 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tilecast._checkpoints import folders
 from tilecast._cli.output import counted, say, say_report, show_bytes, warn
 from tilecast._cli.tensors import as_document, as_text, warn_if_integers_are_cast
-from tilecast._errors import quote
+from tilecast._errors import quote, to_problem
 from tilecast._files import cautions
 from tilecast._files.batch import Batch, Item
+from tilecast._files.stream import Piece
 from tilecast._formats.record import Tensor
 from tilecast._planner.transfer import Descriptor
 from tilecast._warnings import TilecastWarning
@@ -19,19 +21,39 @@ _NAMES_SHOWN = 3
 
 
 def warn_about(batch: Batch) -> None:
-    if names := batch.left_out:
-        listed = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", ..." * (len(names) > _NAMES_SHOWN)
-        detail = f"Left out {counted(len(names), 'file')} of text: {listed}."
-        warn(TilecastWarning("files_left_out", detail, "--include chooses the files."))
-    for item in batch.items:
-        pieces = item.output.pieces_by_index
+    if batch.left_out:
+        warn(_left_out(batch.left_out))
+    files = [(_named_for_warnings(item, batch), item.file.data) for item in batch.items]
+    for pieces, _ in files:
         for piece in pieces if len(pieces) > 1 else ():
             if piece.conversion:
-                warn_if_integers_are_cast(piece.result.name, piece.conversion, "tensor")
-    pieces = [piece for item in batch.items for piece in item.output.pieces_by_index]
+                warn_if_integers_are_cast(piece.source.name, piece.conversion, "tensor")
     held = [tensor.name for item in batch.items for tensor in item.file.tensors]
-    warn(*cautions.about_casts(pieces, held))
-    warn(*cautions.about_values_in((item.output.pieces, item.file.data) for item in batch.items))
+    if not batch.is_folder and (file := batch.items[0].file).kind == "safetensors":
+        held += folders.names_beside(file.path)
+    warn(*cautions.about_casts((piece for pieces, _ in files for piece in pieces), held))
+    warn(*cautions.about_values_in(files))
+
+
+def _left_out(names: Sequence[str]) -> TilecastWarning:
+    listed = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", ..." * (len(names) > _NAMES_SHOWN)
+    hint = "--include chooses the files."
+    if "config.json" in names:
+        hint = "To convert a model and keep its configuration and index, use tilecast pack."
+    detail = f"Left out {counted(len(names), 'file')} of text: {listed}."
+    return TilecastWarning("files_left_out", detail, hint)
+
+
+def _named_for_warnings(item: Item, batch: Batch) -> list[Piece]:
+    """Every dump has an output.0, so in a folder the file's name goes before it."""
+    pieces = item.output.pieces_by_index
+    if not batch.is_folder or item.file.kind != "dump":
+        return pieces
+    named = []
+    for piece in pieces:
+        name = f"{item.file.path.name}:{piece.source.name}"
+        named.append(piece._replace(source=dataclasses.replace(piece.source, name=name)))
+    return named
 
 
 def say_lines(batch: Batch, target: str) -> None:
@@ -46,7 +68,9 @@ def say_lines(batch: Batch, target: str) -> None:
         say(f"{counted(count, 'tensor')}: {change}")
     if rest := changes.most_common()[_CHANGES_SHOWN:]:
         say(f"{counted(sum(count for _, count in rest), 'other tensor')}, which --json lists")
-    say(f"wrote {counted(len(batch.items), 'file')}, {show_bytes(batch.nbytes)}, to {target}")
+    written = f"{counted(len(batch.items), 'file')}, {show_bytes(batch.nbytes)}"
+    skipped = f", and skipped {len(batch.skipped)}" if batch.skipped else ""
+    say(f"Wrote {written}, to {target}{skipped}.")
 
 
 def say_document(batch: Batch, target: str) -> None:
@@ -54,7 +78,15 @@ def say_document(batch: Batch, target: str) -> None:
         say_report(_document(batch.items[0]))
         return
     files = [{"source": str(item.file.path), **_document(item)} for item in batch.items]
-    say_report({"path": target, "nbytes": batch.nbytes, "files": files, "left_out": batch.left_out})
+    say_report(
+        {
+            "path": target,
+            "nbytes": batch.nbytes,
+            "files": files,
+            "left_out": batch.left_out,
+            "skipped": list(map(to_problem, batch.skipped)),
+        }
+    )
 
 
 def _document(item: Item) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """`tilecast inspect`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tilecast._cli import options
-from tilecast._cli.output import counted, say, say_json, say_table, show_bytes
-from tilecast._cli.tensors import as_document, as_text
+from tilecast._cli.output import counted, say, say_report, say_table, show_bytes
+from tilecast._cli.tensors import as_document, as_text, warn_of_skipped
+from tilecast._errors import TilecastError
 from tilecast._formats.record import NpyTensor, Tensor
 from tilecast._shapes import show_shape
 
@@ -26,37 +28,74 @@ _VALUE_SHOWN = 200
 
 
 def inspect(
-    path: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A tensor file, or a checkpoint's folder.")
-    ],
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A tensor file, or a folder.")],
     as_json: options.Json = False,
 ) -> None:
-    """List what a file holds, without reading its data."""
+    """List what a file or a folder holds, without reading its data."""
+    described = _open(path)
+    files = described or _open_each(path)
+    if as_json:
+        say_report(
+            {
+                "path": str(path),
+                "kind": files[0].kind if described else "folder",
+                "metadata": {k: text for file in described for k, text in file.metadata.items()},
+                "tensors": [_document(file, tensor) for file in files for tensor in file.tensors],
+            }
+        )
+    elif described:
+        for place, file in enumerate(files):
+            say(*[""] * bool(place), *_heading(file))
+            if file.kind != "raw":
+                _say_tensors(file.tensors)
+    else:
+        tensors = [tensor for file in files for tensor in file.tensors]
+        say(f"{path}: {counted(len(files), 'file')}, {', '.join(_totals(tensors))}")
+        names = [str(file.path.relative_to(path)) for file in files for _ in file.tensors]
+        _say_tensors(tensors, names)
+
+
+def _open(path: Path) -> "list[TensorFile]":
+    """A file, or the shards of a checkpoint. There are none for any other folder."""
     from tilecast._checkpoints import folders
     from tilecast._files import disk
     from tilecast._files.opening import open_file, undescribed
 
-    is_folder = folders.is_checkpoint_folder(path)
-    files = folders.read_headers(folders.find(path)) if is_folder else [open_file(path)]
-    if files[0].kind == "raw":
+    if folders.is_checkpoint_folder(path):
+        try:
+            return folders.read_headers(folders.find(path))
+        except TilecastError as error:
+            if getattr(error, "place", None) == "folder":
+                return []
+            raise
+    file = open_file(path)
+    if file.kind == "raw":
         with disk.accessing(path, "read"):
-            error = undescribed(files[0], "--src-dtype and --src-shape to convert or compare")
-            if error.code == "invalid_file":
-                raise error
-    if as_json:
-        say_json(
-            {
-                "path": str(path),
-                "kind": files[0].kind,
-                "metadata": {key: text for file in files for key, text in file.metadata.items()},
-                "tensors": [_document(file, tensor) for file in files for tensor in file.tensors],
-            }
+            refusal = undescribed(file, "--src-dtype and --src-shape to convert or compare")
+            if refusal.code == "invalid_file":
+                raise refusal
+    return [file]
+
+
+def _open_each(folder: Path) -> "list[TensorFile]":
+    """One unreadable file among others is a warning."""
+    from tilecast._files.folder import files_in, is_text
+    from tilecast._files.opening import open_file
+
+    files, refusals = [], []
+    for name in files_in(folder):
+        try:
+            files += [] if is_text(name) else [open_file(folder / name)]
+        except TilecastError as error:
+            refusals.append(error)
+    if not files:
+        detail, operation = f"There is no tensor file in {folder}.", "read a folder"
+        empty = TilecastError(
+            "invalid_file", detail, component="files", operation=operation, place="folder"
         )
-        return
-    for place, file in enumerate(files):
-        say(*[""] * bool(place), *_heading(file))
-        if file.kind != "raw":
-            _say_tensors(file)
+        raise refusals[0] if refusals else empty
+    warn_of_skipped(refusals)
+    return files
 
 
 def _document(file: "TensorFile", tensor: Tensor) -> dict[str, Any]:
@@ -70,10 +109,9 @@ def _document(file: "TensorFile", tensor: Tensor) -> dict[str, Any]:
 
 
 def _heading(file: "TensorFile") -> list[str]:
-    nbytes = sum(tensor.nbytes for tensor in file.tensors)
     if file.kind == "raw":
-        return [f"{file.path}: {nbytes} raw bytes, which record no dtype, shape or layout"]
-    facts = [_KINDS[file.kind], counted(len(file.tensors), "tensor"), show_bytes(nbytes)]
+        return [f"{file.path}: {len(file.data)} raw bytes, which record no dtype, shape or layout"]
+    facts = [_KINDS[file.kind], *_totals(file.tensors)]
     if file.has_entry:
         facts.append("stored format 1")
     if file.kind == "npy" and isinstance(tensor := file.tensors[0], NpyTensor):
@@ -88,17 +126,21 @@ def _heading(file: "TensorFile") -> list[str]:
     return [f"{file.path}: {', '.join(facts)}", *metadata]
 
 
+def _totals(tensors: Sequence[Tensor]) -> list[str]:
+    return [counted(len(tensors), "tensor"), show_bytes(sum(t.nbytes for t in tensors))]
+
+
 def _original(tensor: Tensor) -> str:
     if tensor == tensor.as_its_own_original():
         return ""
     return as_text(*tensor.original)
 
 
-def _say_tensors(file: "TensorFile") -> None:
-    tensors = file.tensors
+def _say_tensors(tensors: Sequence[Tensor], files: Sequence[str] = ()) -> None:
     columns = {
+        "File": files,
         "Index": ["" if t.index is None else str(t.index) for t in tensors],
-        "Tensor": [t.name for t in tensors],
+        "Tensor": ["" if files and t.index is None else t.name for t in tensors],
         "Format": [t.format or "" for t in tensors],
         "Dtype": [t.dtype or "?" for t in tensors],
         "Shape": ["?" if t.shape is None else show_shape(t.shape) for t in tensors],

@@ -1,9 +1,11 @@
 """How commands show a tensor of a file."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from tilecast._cli.output import warn
 from tilecast._engine.conversion import Conversion
+from tilecast._errors import TilecastError
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
 from tilecast._warnings import TilecastWarning
@@ -25,6 +27,13 @@ def warn_if_integers_are_cast(name: str, conversion: Conversion, flag: str) -> N
     ):
         cast = f"{name} holds {conversion.src.dtype} and is cast to {conversion.dst.dtype}"
         warn(TilecastWarning("integers_cast", f"{cast}, since no --{flag} narrows the choice."))
+
+
+def warn_of_skipped(refusals: Iterable[TilecastError]) -> None:
+    """Each is about one file of a folder."""
+    for error in refusals:
+        detail = f"skipped {error.path}: {error.code}: {error.detail}"
+        warn(TilecastWarning("file_skipped", detail, error.hint))
 
 
 def as_text(format: str | None, dtype: str | None, shape: Shape | None) -> str:

@@ -1,24 +1,21 @@
 """The files of one `convert`: one, a pipe's, or a folder's. All are planned before any writing."""
 
-import fnmatch
 import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from tilecast._buffers import Array
-from tilecast._errors import TilecastError, quote
+from tilecast._errors import TilecastError, quote, reissued
 from tilecast._files import disk, pipes, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX, output_kind, plan_output
-from tilecast._files.folder import files_in
+from tilecast._files.folder import files_in, is_text, matches
 from tilecast._files.opening import TensorFile, candidates, open_data
-from tilecast._files.reading import FileReader, MemoryReader, Reader, allocate
+from tilecast._files.reading import FileReader, MemoryReader
 from tilecast._planner.request import Request
 
 # A result's name has its own suffix in place of one of these, and after any other.
 _INPUT_SUFFIXES = (*KINDS_BY_SUFFIX, ".npz", ".pb", ".onnx")
-# What lies beside tensors in a folder, and is left out unless a pattern asks for it.
-_TEXT_SUFFIXES = (".txt", ".md", ".json", ".csv", ".toml", ".yaml", ".yml", ".log", ".py", ".sh")
+_TO_LEAVE = "To go on without this file, give --exclude or --on-unsupported skip."
 
 
 class Wishes(NamedTuple):
@@ -29,6 +26,7 @@ class Wishes(NamedTuple):
     suffix: str | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    skips: bool = False  # Whether a folder's other files go on when one is refused.
 
 
 class Item(NamedTuple):
@@ -41,6 +39,7 @@ class Batch(NamedTuple):
     items: list[Item]
     is_folder: bool = False
     left_out: Sequence[str] = ()  # The names of a folder's text files.
+    skipped: Sequence[TilecastError] = ()
 
     @property
     def nbytes(self) -> int:
@@ -50,13 +49,17 @@ class Batch(NamedTuple):
 def plan(source: str, target: str, wishes: Wishes) -> Batch:
     if wishes.suffix is not None:
         wishes = wishes._replace(suffix=_checked_suffix(wishes.suffix))
-    if source != pipes.NAME and os.path.isdir(source):  # noqa: PTH112 - It raises no error.
+    if source != pipes.NAME and _is_folder(source):
         batch = _plan_folder(Path(source), target, wishes)
     else:
         batch = Batch([_plan_file(source, target, wishes)])
     targets = [item.target for item in batch.items if item.target]
     disk.check_outputs(targets, [path for item in batch.items for path in item.file.data.paths])
     return batch
+
+
+def _is_folder(name: str) -> bool:
+    return os.path.isdir(name)  # noqa: PTH112 - It raises no error.
 
 
 def _checked_suffix(text: str) -> str:
@@ -71,22 +74,35 @@ def _plan_file(source: str, target: str, wishes: Wishes) -> Item:
     if wishes.include or wishes.exclude:
         detail = "--include and --exclude choose among a folder's files, and IN is no folder."
         raise _refusal("include", detail, "To choose a tensor of a file, give --tensor.")
-    path = None if target == pipes.NAME else Path(target)
-    if path is None:
+    path = Path(target)
+    if target == pipes.NAME:
         pipes.check_output()
-    elif wishes.suffix and KINDS_BY_SUFFIX[wishes.suffix.lower()] != output_kind(path):
+        file = _open(source, wishes)
+        kind = KINDS_BY_SUFFIX[_suffix_for(file, wishes).lower()]
+        return Item(file, None, plan_output(file, wishes.tensor, wishes.request, kind))
+    if path.suffix.lower() not in KINDS_BY_SUFFIX and _is_folder(target):
+        file = _open(source, wishes)
+        return _item(file, _result_path(path / file.path.name, file, wishes), wishes)
+    kind = output_kind(path)
+    if wishes.suffix and KINDS_BY_SUFFIX[wishes.suffix.lower()] != kind:
         detail = f"--suffix is {wishes.suffix}, but OUT is named {quote(path.name)}."
         raise _refusal("suffix", detail, "Leave --suffix out: it is for a folder or a pipe.")
+    return _item(_open(source, wishes), path, wishes)
+
+
+def _open(source: str | Path, wishes: Wishes) -> TensorFile:
     if source == pipes.NAME:
-        file = _open(pipes.INPUT, MemoryReader(pipes.read_input()), wishes)
-    else:
-        file = _open(Path(source), FileReader(Path(source)), wishes)
-    kind = output_kind(path) if path else KINDS_BY_SUFFIX[_suffix_for(file, wishes).lower()]
-    return Item(file, path, plan_output(file, wishes.tensor, wishes.request, kind))
+        return open_data(pipes.INPUT, MemoryReader(pipes.read_input()))
+    return open_data(Path(source), FileReader(Path(source)))
 
 
-def _open(path: Path, data: Reader, wishes: Wishes) -> TensorFile:
-    return open_data(path, data)
+def _item(file: TensorFile, path: Path, wishes: Wishes) -> Item:
+    return Item(file, path, plan_output(file, wishes.tensor, wishes.request, output_kind(path)))
+
+
+def _result_path(namesake: Path, file: TensorFile, wishes: Wishes) -> Path:
+    stem = namesake.stem if namesake.suffix.lower() in _INPUT_SUFFIXES else namesake.name
+    return namesake.with_name(stem + _suffix_for(file, wishes))
 
 
 def _suffix_for(file: TensorFile, wishes: Wishes) -> str:
@@ -110,17 +126,22 @@ def _plan_folder(source: Path, out: str, wishes: Wishes) -> Batch:
             raise _refusal("OUT", detail, "Name a folder as OUT, and give the kind with --suffix.")
     names, left_out = _choose(source, target, wishes)
     items: dict[Path, Item] = {}
+    refusals: dict[Path, TilecastError] = {}
+    external: set[Path] = set()
     for name in names:
-        file = _open(source / name, FileReader(source / name), wishes)
-        is_replaced = file.path.suffix.lower() in _INPUT_SUFFIXES
-        stem = name.removesuffix(file.path.suffix) if is_replaced else name
-        path = target / (stem + _suffix_for(file, wishes))
-        if path in items:
-            detail = f"Both {items[path].file.path} and {file.path} would be written to {path}."
-            raise _refusal("include", detail, "Choose one of them with --include or --exclude.")
-        output = plan_output(file, wishes.tensor, wishes.request, output_kind(path))
-        items[path] = Item(file, path, output)
-    return Batch(list(items.values()), True, left_out)
+        try:
+            file = _open(source / name, wishes)
+            external.update(path for path in file.data.paths if path != file.path)
+            items[file.path] = _item(file, _result_path(target / name, file, wishes), wishes)
+        except TilecastError as error:
+            refusals[source / name] = error
+    # A model's external data is converted with the model, and is no tensor file of its own.
+    planned = [item for path, item in items.items() if path not in external]
+    skipped = [error for path, error in refusals.items() if path not in external]
+    if skipped and not (wishes.skips and planned):
+        raise _for_the_folder(skipped, len(planned))
+    _check_distinct(planned)
+    return Batch(planned, True, left_out, skipped)
 
 
 def _choose(source: Path, target: Path, wishes: Wishes) -> tuple[list[str], list[str]]:
@@ -129,31 +150,38 @@ def _choose(source: Path, target: Path, wishes: Wishes) -> tuple[list[str], list
     inner = Path(os.path.relpath(os.path.realpath(target), os.path.realpath(source))).as_posix()
     names = [name for name in names if not name.startswith(f"{inner}/")]  # An earlier run's.
     for pattern in wishes.include:
-        if not any(_matches(name, [pattern]) for name in names):
+        if not any(matches(name, [pattern]) for name in names):
             detail = f"No file in {source} matches {quote(pattern)}."
             raise _refusal("include", detail, _names_hint(names))
-    chosen = [name for name in names if not _matches(name, wishes.exclude)]
+    chosen = [name for name in names if not matches(name, wishes.exclude)]
     if wishes.include:
-        chosen, texts = [name for name in chosen if _matches(name, wishes.include)], []
+        chosen, texts = [name for name in chosen if matches(name, wishes.include)], []
     else:
-        texts = [name for name in chosen if name.lower().endswith(_TEXT_SUFFIXES)]
-        chosen = [name for name in chosen if not name.lower().endswith(_TEXT_SUFFIXES)]
+        texts = [name for name in chosen if is_text(name)]
+        chosen = [name for name in chosen if not is_text(name)]
     if not chosen:
         raise _refusal("IN", f"There is no file to convert in {source}.", _names_hint(names))
     return chosen, texts
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    """By its path from the folder, or by its own name."""
-    return any(
-        fnmatch.fnmatchcase(text, pattern)
-        for pattern in patterns
-        for text in (name, PurePosixPath(name).name)
-    )
-
-
 def _names_hint(names: Sequence[str]) -> str | None:
     return f"It has names such as {', '.join(map(quote, names[:3]))}." if names else None
+
+
+def _for_the_folder(refusals: Sequence[TilecastError], others: int) -> TilecastError:
+    first = refusals[0]
+    if not others:  # Then it is the flags that are at fault.
+        return first
+    share = f"It is the first of {len(refusals)} that are refused." if len(refusals) > 1 else None
+    return reissued(first, " ".join(filter(None, (first.hint, share, _TO_LEAVE))))
+
+
+def _check_distinct(items: Sequence[Item]) -> None:
+    sources: dict[Path | None, Path] = {}
+    for file, target, _ in items:
+        if (other := sources.setdefault(target, file.path)) != file.path:
+            detail = f"Both {other} and {file.path} would be written to {target}."
+            raise _refusal("include", detail, "Choose one of them with --include or --exclude.")
 
 
 def _refusal(parameter: str, detail: str, hint: str | None) -> TilecastError:
@@ -165,24 +193,3 @@ def _refusal(parameter: str, detail: str, hint: str | None) -> TilecastError:
         hint=hint,
         parameter=parameter,
     )
-
-
-def write(batch: Batch, convert: stream.Convert, advance: Callable[[int], object]) -> None:
-    buffer = allocate(max(item.output.buffer_nbytes for item in batch.items))
-    for item in batch.items:
-        chunks = _chunks(item, convert, buffer)
-        if item.target is None:
-            pipes.write_output(item.output.header, chunks, advance)
-            continue
-        if batch.is_folder:
-            with disk.accessing(item.target.parent, "make the folder"):
-                item.target.parent.mkdir(parents=True, exist_ok=True)
-        with disk.replacing(disk.behind_link(item.target), item.output.nbytes) as written:
-            advance(written.write(item.output.header))
-            for chunk in chunks:
-                advance(written.write(chunk.data))
-
-
-def _chunks(item: Item, convert: stream.Convert, buffer: Array) -> Iterator[Array]:
-    with disk.accessing(item.file.path, "read"):  # Or a refusal would name OUT.
-        yield from stream.chunks(item.output.pieces, item.file.data, convert, buffer)

@@ -15,6 +15,7 @@ _MISFITS_FROM = 0.001  # They are the largest values, so a few do much harm.
 _SCALE_ENDINGS = {
     "": ("_scale", "_scale_inv", "_scales", ".absmax", ".scales"),
     "_packed": ("_scale",),
+    "_quantized": ("_scale",),
     "_blocks": ("_scales",),
     "qweight": ("scales",),
     "qzeros": ("scales",),

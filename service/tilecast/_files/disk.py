@@ -2,10 +2,10 @@
 
 import contextlib
 import errno
-import glob
 import os
+import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -13,6 +13,7 @@ from tilecast._errors import TilecastError, with_context
 
 _OWN_FILES = Path("/proc/self/fd")
 _NAME_SHOWN = 56  # Characters, of up to four bytes each, that a temporary name has room for.
+_PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{12}\.partial")
 _REMEDIES = {
     errno.ENOSPC: "Free some space, or write to another disk.",
     errno.EDQUOT: "Free some space, or write to another disk.",
@@ -91,10 +92,12 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, nbytes: int) -> Iterator[BinaryIO]:
-    """A new file of `nbytes`, which takes the name `path` once the block ends without error."""
-    stem = f".{path.name[:_NAME_SHOWN]}."
-    partial = path.with_name(f"{stem}{os.urandom(6).hex()}.partial")
+def replacing(path: Path, nbytes: int, *, sweeps: bool = True) -> Iterator[BinaryIO]:
+    """A new file of `nbytes`, which takes the name `path` once the block ends without error.
+
+    A sweep lists the folder, so who writes many files calls `sweep` once for them all.
+    """
+    partial = path.with_name(f".{path.name[:_NAME_SHOWN]}.{os.urandom(6).hex()}.partial")
     with accessing(path, "write"):
         try:
             nameless = _open_nameless(path.parent)
@@ -112,10 +115,18 @@ def replacing(path: Path, nbytes: int) -> Iterator[BinaryIO]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    if nameless is None and len(path.name) <= _NAME_SHOWN:
-        for left_by_a_kill in path.parent.glob(f"{glob.escape(stem)}{'[0-9a-f]' * 12}.partial"):
-            with contextlib.suppress(OSError):
-                left_by_a_kill.unlink()
+    if nameless is None and sweeps:
+        sweep([path])
+
+
+def sweep(written: Collection[Path]) -> None:
+    """Remove what a run that was killed left of these files."""
+    whole = {path for path in written if len(path.name) <= _NAME_SHOWN}
+    for folder in {path.parent for path in whole}:
+        for partial in folder.glob(".*.partial"):
+            if (found := _PARTIAL.fullmatch(partial.name)) and folder / found[1] in whole:
+                with contextlib.suppress(OSError):
+                    partial.unlink()
 
 
 def _open_nameless(folder: Path) -> int | None:

@@ -1,12 +1,18 @@
 """The files of a folder, in the order in which a person would list them."""
 
+import fnmatch
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tilecast._files import disk
 
 _DIGITS = re.compile("([0-9]+)")
+_TEXT_SUFFIXES = (
+    ".txt", ".md", ".json", ".jsonl", ".csv", ".toml", ".yaml", ".yml", ".xml", ".html", ".log",
+    ".py", ".sh",
+)  # fmt: skip
 
 
 def natural_key(name: str) -> tuple[list[tuple[int, str]], str]:
@@ -33,3 +39,14 @@ def files_in(folder: Path) -> list[str]:
                 elif not entry.is_dir():
                     names.append(prefix + entry.name)
     return sorted(names, key=natural_key)
+
+
+def is_text(name: str) -> bool:
+    """Whether it is named as the notes, labels and settings that lie beside tensors are."""
+    return name.lower().endswith(_TEXT_SUFFIXES)
+
+
+def matches(name: str, globs: Sequence[str]) -> bool:
+    """By its path from the folder, or by its own name."""
+    own = name.rpartition("/")[2]
+    return any(fnmatch.fnmatchcase(text, glob) for glob in globs for text in (name, own))

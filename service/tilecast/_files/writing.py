@@ -1,0 +1,54 @@
+"""Write the results of a planned `convert`, one file after another through one buffer."""
+
+from collections.abc import Callable, Iterator
+
+from tilecast._buffers import Array
+from tilecast._errors import TilecastError, reissued
+from tilecast._files import disk, pipes, stream
+from tilecast._files.batch import Batch, Item
+from tilecast._files.reading import allocate
+
+Advance = Callable[[int], object]  # Is told of the bytes that have been written.
+
+
+def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: bool) -> Batch:
+    """Gives what was written. Values that do not fit, and a bad checksum, show only now."""
+    buffer = allocate(max(item.output.buffer_nbytes for item in batch.items))
+    written: list[Item] = []
+    skipped = list(batch.skipped)
+    for item in batch.items:
+        try:
+            _write(item, _chunks(item, convert, buffer), advance, is_in_folder=batch.is_folder)
+            written.append(item)
+        except TilecastError as error:
+            if skips and batch.is_folder and error.code in ("cast_overflow", "invalid_file"):
+                skipped.append(error)
+            elif written:
+                done = f"The files before it were written: {len(written)} of {len(batch.items)}."
+                raise reissued(error, f"{error.hint} {done}" if error.hint else done) from error
+            else:
+                raise
+    if not written:
+        raise skipped[-1]
+    if batch.is_folder:
+        disk.sweep([item.target for item in written if item.target])
+    return batch._replace(items=written, skipped=skipped)
+
+
+def _write(item: Item, chunks: Iterator[Array], advance: Advance, *, is_in_folder: bool) -> None:
+    if item.target is None:
+        pipes.write_output(item.output.header, chunks, advance)
+        return
+    if is_in_folder:
+        with disk.accessing(item.target.parent, "make the folder"):
+            item.target.parent.mkdir(parents=True, exist_ok=True)
+    path = disk.behind_link(item.target)
+    with disk.replacing(path, item.output.nbytes, sweeps=not is_in_folder) as file:
+        advance(file.write(item.output.header))
+        for chunk in chunks:
+            advance(file.write(chunk.data))
+
+
+def _chunks(item: Item, convert: stream.Convert, buffer: Array) -> Iterator[Array]:
+    with disk.accessing(item.file.path, "read"):  # Or a refusal would name OUT.
+        yield from stream.chunks(item.output.pieces, item.file.data, convert, buffer)
