@@ -125,8 +125,9 @@ def test_a_models_external_data_is_no_file_of_its_own(tilecast):
 
 def test_a_file_goes_into_a_folder_under_its_own_name(tilecast):
     save(a=X)
-    tilecast(f"convert in/a.npy . {PACK} --suffix .bin")
-    assert Path("a.bin").read_bytes() == packed(X).tobytes()
+    for folder in (".", "new/"):
+        tilecast(f"convert in/a.npy {folder} {PACK} --suffix .bin")
+        assert Path(folder, "a.bin").read_bytes() == packed(X).tobytes()
 
 
 def test_a_folder_is_swept_once_of_what_a_kill_left(tilecast, monkeypatch):

@@ -33,6 +33,7 @@ class Item(NamedTuple):
     file: TensorFile
     target: Path | None  # None is the standard output.
     output: stream.Output
+    makes_folder: bool = False  # Whether the target's folder is made if it is missing.
 
 
 class Batch(NamedTuple):
@@ -80,14 +81,15 @@ def _plan_file(source: str, target: str, wishes: Wishes) -> Item:
         file = _open(source, wishes)
         kind = KINDS_BY_SUFFIX[_suffix_for(file, wishes).lower()]
         return Item(file, None, plan_output(file, wishes.tensor, wishes.request, kind))
-    if path.suffix.lower() not in KINDS_BY_SUFFIX and _is_folder(target):
+    if path.suffix.lower() not in KINDS_BY_SUFFIX and (target.endswith("/") or _is_folder(target)):
         file = _open(source, wishes)
-        return _item(file, _result_path(path / file.path.name, file, wishes), wishes)
+        return _in_folder(file, path / file.path.name, wishes)
     kind = output_kind(path)
     if wishes.suffix and KINDS_BY_SUFFIX[wishes.suffix.lower()] != kind:
         detail = f"--suffix is {wishes.suffix}, but OUT is named {quote(path.name)}."
         raise _refusal("suffix", detail, "Leave --suffix out: it is for a folder or a pipe.")
-    return _item(_open(source, wishes), path, wishes)
+    file = _open(source, wishes)
+    return Item(file, path, plan_output(file, wishes.tensor, wishes.request, kind))
 
 
 def _open(source: str | Path, wishes: Wishes) -> TensorFile:
@@ -96,13 +98,11 @@ def _open(source: str | Path, wishes: Wishes) -> TensorFile:
     return open_data(Path(source), FileReader(Path(source)))
 
 
-def _item(file: TensorFile, path: Path, wishes: Wishes) -> Item:
-    return Item(file, path, plan_output(file, wishes.tensor, wishes.request, output_kind(path)))
-
-
-def _result_path(namesake: Path, file: TensorFile, wishes: Wishes) -> Path:
+def _in_folder(file: TensorFile, namesake: Path, wishes: Wishes) -> Item:
     stem = namesake.stem if namesake.suffix.lower() in _INPUT_SUFFIXES else namesake.name
-    return namesake.with_name(stem + _suffix_for(file, wishes))
+    path = namesake.with_name(stem + _suffix_for(file, wishes))
+    output = plan_output(file, wishes.tensor, wishes.request, output_kind(path))
+    return Item(file, path, output, makes_folder=True)
 
 
 def _suffix_for(file: TensorFile, wishes: Wishes) -> str:
@@ -132,7 +132,7 @@ def _plan_folder(source: Path, out: str, wishes: Wishes) -> Batch:
         try:
             file = _open(source / name, wishes)
             external.update(path for path in file.data.paths if path != file.path)
-            items[file.path] = _item(file, _result_path(target / name, file, wishes), wishes)
+            items[file.path] = _in_folder(file, target / name, wishes)
         except TilecastError as error:
             refusals[source / name] = error
     # A model's external data is converted with the model, and is no tensor file of its own.
@@ -178,7 +178,7 @@ def _for_the_folder(refusals: Sequence[TilecastError], others: int) -> TilecastE
 
 def _check_distinct(items: Sequence[Item]) -> None:
     sources: dict[Path | None, Path] = {}
-    for file, target, _ in items:
+    for file, target, *_ in items:
         if (other := sources.setdefault(target, file.path)) != file.path:
             detail = f"Both {other} and {file.path} would be written to {target}."
             raise _refusal("include", detail, "Choose one of them with --include or --exclude.")

@@ -42,6 +42,8 @@ def accessing(path: Path, verb: str) -> Iterator[None]:
 
 def require_regular(path: Path) -> None:
     mode = path.stat().st_mode
+    if stat.S_ISFIFO(mode):
+        raise OSError("it is a pipe, and only convert takes one, where it is named -")
     if not stat.S_ISREG(mode):
         raise OSError(f"it is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}")
 

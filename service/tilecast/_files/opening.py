@@ -109,6 +109,8 @@ def undescribed(file: TensorFile, flags: str) -> TilecastError:
         f"and its {len(file.data)} bytes do not say what they hold."
     )
     hint = f"If they are raw values, give {flags}."
+    if not len(file.data):
+        detail, hint = "The file is empty.", "Check the program that wrote it."
     if file.path.suffix.lower() not in (".bin", ".raw"):
         return _unreadable(detail, hint)
     return TilecastError(

@@ -18,7 +18,7 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
     skipped = list(batch.skipped)
     for item in batch.items:
         try:
-            _write(item, _chunks(item, convert, buffer), advance, is_in_folder=batch.is_folder)
+            _write(item, _chunks(item, convert, buffer), advance, sweeps=not batch.is_folder)
             written.append(item)
         except TilecastError as error:
             if skips and batch.is_folder and error.code in ("cast_overflow", "invalid_file"):
@@ -35,15 +35,15 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
     return batch._replace(items=written, skipped=skipped)
 
 
-def _write(item: Item, chunks: Iterator[Array], advance: Advance, *, is_in_folder: bool) -> None:
+def _write(item: Item, chunks: Iterator[Array], advance: Advance, *, sweeps: bool) -> None:
     if item.target is None:
         pipes.write_output(item.output.header, chunks, advance)
         return
-    if is_in_folder:
+    if item.makes_folder:
         with disk.accessing(item.target.parent, "make the folder"):
             item.target.parent.mkdir(parents=True, exist_ok=True)
     path = disk.behind_link(item.target)
-    with disk.replacing(path, item.output.nbytes, sweeps=not is_in_folder) as file:
+    with disk.replacing(path, item.output.nbytes, sweeps=sweeps) as file:
         advance(file.write(item.output.header))
         for chunk in chunks:
             advance(file.write(chunk.data))
