@@ -39,7 +39,7 @@ class DType:
     @property
     def in_numpy(self) -> bool:
         """Whether NumPy itself has the type. The others are ml_dtypes'."""
-        return self.name in vars(np)
+        return self.kind == "bool" or self.name in vars(np)  # NumPy 1 has no np.bool.
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:

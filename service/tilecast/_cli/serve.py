@@ -20,7 +20,7 @@ def serve(context: typer.Context) -> None:
     """
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.command(help=inspect.getdoc(serve))(command_with_flags())
-    app(context.args, prog_name=context.command_path)
+    app(context.args, prog_name=context.command_path, help_option_names=context.help_option_names)
 
 
 def command_with_flags() -> Callable[..., None]:
