@@ -6,7 +6,7 @@ import typer
 
 from tilecast._cli import options
 from tilecast._cli.options import Text, flag
-from tilecast._cli.output import progress
+from tilecast._cli.output import progress, warn
 from tilecast._cli.tensors import warn_of_skipped
 from tilecast._errors import invalid_parameter, with_context
 from tilecast._planner.request import Request, check_choice, check_request, describing, make_request
@@ -74,6 +74,7 @@ def convert(
     with progress("Converting", planned.nbytes, len(planned.items)) as advance:
         written = writing.write(planned, run, advance, skips=skips)
     warn_of_skipped(written.skipped)
+    warn(*written.warnings)
     (convert_report.say_document if as_json else convert_report.say_lines)(written, target)
 
 

@@ -11,7 +11,6 @@ from tilecast._cli.tensors import as_document, as_text, warn_if_integers_are_cas
 from tilecast._errors import quote, to_problem
 from tilecast._files import cautions
 from tilecast._files.batch import Batch, Item
-from tilecast._files.stream import Piece
 from tilecast._formats.record import Tensor
 from tilecast._planner.transfer import Descriptor
 from tilecast._warnings import TilecastWarning
@@ -21,18 +20,18 @@ _NAMES_SHOWN = 3
 
 
 def warn_about(batch: Batch) -> None:
+    """What the headers show."""
     if batch.left_out:
         warn(_left_out(batch.left_out))
-    files = [(_named_for_warnings(item, batch), item.file.data) for item in batch.items]
-    for pieces, _ in files:
+    files = [item.output.pieces_by_index for item in batch.items]
+    for pieces in files:
         for piece in pieces if len(pieces) > 1 else ():
             if piece.conversion:
                 warn_if_integers_are_cast(piece.source.name, piece.conversion, "tensor")
     held = [tensor.name for item in batch.items for tensor in item.file.tensors]
     if not batch.is_folder and (file := batch.items[0].file).kind == "safetensors":
         held += folders.names_beside(file.path)
-    warn(*cautions.about_casts((piece for pieces, _ in files for piece in pieces), held))
-    warn(*cautions.about_values_in(files))
+    warn(*cautions.about_casts((piece for pieces in files for piece in pieces), held))
 
 
 def _left_out(names: Sequence[str]) -> TilecastWarning:
@@ -42,18 +41,6 @@ def _left_out(names: Sequence[str]) -> TilecastWarning:
         hint = "To convert a model and keep its configuration and index, use tilecast pack."
     detail = f"Left out {counted(len(names), 'file')} of text: {listed}."
     return TilecastWarning("files_left_out", detail, hint)
-
-
-def _named_for_warnings(item: Item, batch: Batch) -> list[Piece]:
-    """Every dump has an output.0, so in a folder the file's name goes before it."""
-    pieces = item.output.pieces_by_index
-    if not batch.is_folder or item.file.kind != "dump":
-        return pieces
-    named = []
-    for piece in pieces:
-        name = f"{item.file.path.name}:{piece.source.name}"
-        named.append(piece._replace(source=dataclasses.replace(piece.source, name=name)))
-    return named
 
 
 def say_lines(batch: Batch, target: str) -> None:

@@ -12,6 +12,7 @@ from tilecast._files.folder import files_in, is_text, matches
 from tilecast._files.opening import TensorFile, candidates, open_data
 from tilecast._files.reading import FileReader, MemoryReader
 from tilecast._planner.request import Request
+from tilecast._warnings import TilecastWarning
 
 # A result's name has its own suffix in place of one of these, and after any other.
 _INPUT_SUFFIXES = (*KINDS_BY_SUFFIX, ".npz", ".pb", ".onnx")
@@ -41,6 +42,7 @@ class Batch(NamedTuple):
     is_folder: bool = False
     left_out: Sequence[str] = ()  # The names of a folder's text files.
     skipped: Sequence[TilecastError] = ()
+    warnings: Sequence[TilecastWarning] = ()  # About the values, once they have been written.
 
     @property
     def nbytes(self) -> int:

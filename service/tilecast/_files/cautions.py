@@ -23,6 +23,7 @@ _SCALE_ENDINGS = {
 # These stand beside ordinary weights too, so they count only beside narrow ones.
 _LOOSE_ENDINGS = ("scale", "scales", "SCB", "scale_weight")
 _WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_Found = tuple[float, str, Conversion]  # A share, and the tensor that loses it.
 
 
 def about_casts(pieces: Iterable[Piece], names: Collection[str]) -> list[TilecastWarning]:
@@ -60,27 +61,37 @@ def _ignored_scale(name: str, conversion: Conversion, names: Collection[str]) ->
     return next((candidate for candidate in candidates if candidate in names), None)
 
 
-def about_values(pieces: Iterable[Piece], data: Reader) -> list[TilecastWarning]:
-    return about_values_in([(pieces, data)])
-
-
 def about_values_in(files: Iterable[tuple[Iterable[Piece], Reader]]) -> list[TilecastWarning]:
-    """What a sample of the values shows."""
-    zeroed, clipped = [], []
+    """What a sample of the values shows, before anything is converted."""
+    tally = Tally()
     for pieces, data in files:
-        for piece in pieces:
-            if conversion := piece.conversion:
-                lost = losses.estimate(piece.source, conversion, data)
-                if lost.zeroed >= _ZEROED_FROM:
-                    zeroed.append((lost.zeroed, piece.source.name, conversion))
-                # Who asks for saturation means it, and overflow=error has its own say.
-                meant = conversion.request.overflow in ("saturate", "error")
-                if lost.misfits >= _MISFITS_FROM and not meant:
-                    clipped.append((lost.misfits, piece.source.name, conversion))
-    return [*([_zeroed(zeroed)] if zeroed else []), *([_clipped(clipped)] if clipped else [])]
+        for source, _, conversion, _ in pieces:
+            if conversion:
+                tally.add(source.name, conversion, losses.estimate(source, conversion, data))
+    return tally.warnings()
 
 
-def _zeroed(found: Sequence[tuple[float, str, Conversion]]) -> TilecastWarning:
+class Tally:
+    """The tensors that lose much."""
+
+    def __init__(self) -> None:
+        self._zeroed: list[_Found] = []
+        self._clipped: list[_Found] = []
+
+    def add(self, name: str, conversion: Conversion, lost: losses.Losses) -> None:
+        if lost.zeroed >= _ZEROED_FROM:
+            self._zeroed.append((lost.zeroed, name, conversion))
+        # Who asks for saturation means it, and overflow=error has its own say.
+        is_meant = conversion.request.overflow in ("saturate", "error")
+        if lost.misfits >= _MISFITS_FROM and not is_meant:
+            self._clipped.append((lost.misfits, name, conversion))
+
+    def warnings(self) -> list[TilecastWarning]:
+        found = [_zeroed(self._zeroed)] if self._zeroed else []
+        return [*found, _clipped(self._clipped)] if self._clipped else found
+
+
+def _zeroed(found: Sequence[_Found]) -> TilecastWarning:
     share, name, conversion = max(found, key=lambda each: each[0])
     return TilecastWarning(
         "values_zeroed",
@@ -90,7 +101,7 @@ def _zeroed(found: Sequence[tuple[float, str, Conversion]]) -> TilecastWarning:
     )
 
 
-def _clipped(found: Sequence[tuple[float, str, Conversion]]) -> TilecastWarning:
+def _clipped(found: Sequence[_Found]) -> TilecastWarning:
     share, name, conversion = max(found, key=lambda each: each[0])
     cast = conversion.transfer.cast
     fate = "are clipped"

@@ -16,6 +16,8 @@ from tilecast_kernels.casts.ranges import find_misfits
 from tilecast_kernels.dtypes import FloatFormat
 
 _FEWEST_JUDGED = 16  # The share of a handful says nothing.
+_FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 10, 1 << 15
+_VALUES_PER_SAMPLE = 64
 _WINDOW = 4096  # Values that are read together.
 _VALUES_PER_WINDOW = 1 << 18
 _MOST_WINDOWS = 32
@@ -28,14 +30,40 @@ class Losses(NamedTuple):
 
 
 def estimate(tensor: Tensor, conversion: Conversion, data: Reader) -> Losses:
-    cast = conversion.transfer.cast
-    values = math.prod(conversion.src.logical_shape)
-    if cast.is_move or cast.dst.kind == "bool" or values < _FEWEST_JUDGED:
+    """Before a conversion, from a few reads."""
+    if not _may_lose(conversion):
         return Losses()
-    bits = _sample(tensor, conversion, data)
-    padding = math.prod(conversion.src.shape) / values
+    return _judge(_sample(tensor, conversion, data), conversion)
+
+
+def estimate_in_memory(values: Array, conversion: Conversion) -> Losses:
+    """From the array that the conversion takes."""
+    if not _may_lose(conversion):
+        return Losses()
+    return _judge(_spread_over(values).view(conversion.transfer.cast.src.raw), conversion)
+
+
+def _may_lose(conversion: Conversion) -> bool:
+    cast = conversion.transfer.cast
+    is_enough = math.prod(conversion.src.logical_shape) >= _FEWEST_JUDGED
+    return is_enough and not cast.is_move and cast.dst.kind != "bool"
+
+
+def _judge(bits: Array, conversion: Conversion) -> Losses:
+    cast = conversion.transfer.cast
+    padding = math.prod(conversion.src.shape) / math.prod(conversion.src.logical_shape)
     misfits = find_misfits(bits, cast)[0] / bits.size
     return Losses(_share_zeroed(bits, cast), min(1.0, misfits * padding))
+
+
+def _spread_over(values: Array) -> Array:
+    """Some of the values. A step with no factor in common with an extent visits every channel."""
+    flat = values.ravel("K")
+    count = min(max(_FEWEST_SAMPLED, flat.size // _VALUES_PER_SAMPLE), _MOST_SAMPLED)
+    step = max(1, flat.size // count)
+    while math.gcd(step, flat.size) > 1:
+        step += 1
+    return np.ascontiguousarray(flat[::step])
 
 
 def _sample(tensor: Tensor, conversion: Conversion, data: Reader) -> Array:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from tilecast._buffers import Array
+from tilecast._engine.conversion import Conversion
 from tilecast._errors import TilecastError, reissued
-from tilecast._files import disk, pipes, stream
+from tilecast._files import cautions, disk, losses, pipes, stream
 from tilecast._files.batch import Batch, Item
 from tilecast._files.reading import allocate
 
@@ -16,9 +17,13 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
     buffer = allocate(max(item.output.buffer_nbytes for item in batch.items))
     written: list[Item] = []
     skipped = list(batch.skipped)
+    tally = cautions.Tally()
     for item in batch.items:
+        # Every dump has an output.0, so in a folder the file's name goes before a tensor's.
+        prefix = f"{item.file.path.name}:" if batch.is_folder else ""
+        chunks = _chunks(item, _watching(convert, item, prefix, tally), buffer)
         try:
-            _write(item, _chunks(item, convert, buffer), advance, sweeps=not batch.is_folder)
+            _write(item, chunks, advance, sweeps=not batch.is_folder)
             written.append(item)
         except TilecastError as error:
             if skips and batch.is_folder and error.code in ("cast_overflow", "invalid_file"):
@@ -32,7 +37,22 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
         raise skipped[-1]
     if batch.is_folder:
         disk.sweep([item.target for item in written if item.target])
-    return batch._replace(items=written, skipped=skipped)
+    return batch._replace(items=written, skipped=skipped, warnings=tally.warnings())
+
+
+def _watching(
+    convert: stream.Convert, item: Item, prefix: str, tally: cautions.Tally
+) -> stream.Convert:
+    """Losses are judged while the values are at hand: an archive would be inflated twice."""
+    sources = (piece.source for piece in item.output.pieces if piece.conversion)
+
+    def run(conversion: Conversion, values: Array, out: Array) -> None:
+        convert(conversion, values, out)
+        source = next(sources)
+        name = source.name if source.index is None else prefix + source.name
+        tally.add(name, conversion, losses.estimate_in_memory(values, conversion))
+
+    return run
 
 
 def _write(item: Item, chunks: Iterator[Array], advance: Advance, *, sweeps: bool) -> None:
