@@ -16,7 +16,7 @@ export ONEDNN_PREFIX ?= $(CURDIR)/.tools/onednn
 # The lowest versions that pyproject.toml allows, and the tests that lean most on them.
 FLOORS := .tools/floors
 FLOOR_TESTS := tests/deploy/test_smoke.py tests/engine/test_cases.py tests/engine/test_arrays.py \
-	tests/commands/test_dumps.py tests/http/test_routes.py
+	tests/engine/test_casts.py tests/commands/test_dumps.py tests/http/test_routes.py
 
 .PHONY: serve test test-all test-extended test-floors test-container lint
 .PHONY: bench bench-http bench-pack soak
@@ -33,7 +33,7 @@ test-extended: $(TEST_TOOLS) $(VENV)/.has-test-all $(VENV)/.has-triton $(ONEDNN_
 	$(BIN)/python -m pytest -n auto -m extended $(ARGS)
 
 test-floors: $(FLOORS)/.has-floors
-	$(FLOORS)/bin/python -m pytest -n auto $(FLOOR_TESTS) $(ARGS)
+	$(FLOORS)/bin/python -m pytest -n auto $(FLOOR_TESTS) -k "not (test_casts and llvm)" $(ARGS)
 
 test-container: $(VENV)/.has-cpu
 	$(BIN)/python -m tests.deploy.container $(ARGS)

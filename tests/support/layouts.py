@@ -81,6 +81,13 @@ def _fractal_z_3d_transpose(c0, shape, index):
     return _fractal_z_3d(c0, (C, N, *space), (c, n, *place))
 
 
+def _fractal_z_3d_transpose_n16(c0, shape, index):
+    (N, C, D, H, W), (n, c, d, h, w) = shape, index
+    N1 = up(N, 16)
+    tile = ((d * N1 + n // 16) * H + h) * W + w
+    return [(D * N1 * H * W, tile), (up(C, c0), c // c0), (16, n % 16), (c0, c % c0)]
+
+
 def _fractal_z(c0, shape, index):
     (N, C, H, W), (n, c, h, w) = shape, index
     return _fractal_z_3d(c0, (N, C, 1, H, W), (n, c, 0, h, w))
@@ -166,6 +173,7 @@ NAMED = {
     "FRACTAL_Z_C04": ("nchw", _fractal_z_c04, "ascend"),
     "FRACTAL_Z_3D": ("ncdhw", _fractal_z_3d, "ascend"),
     "FRACTAL_Z_3D_TRANSPOSE": ("ncdhw", _fractal_z_3d_transpose, "ascend"),
+    "FRACTAL_Z_3D_TRANSPOSE_N16": ("ncdhw", _fractal_z_3d_transpose_n16, "ascend"),
     "C1HWNCoC0": ("nchw", _c1hwncoc0, "ascend"),
     "FRACTAL_NZ": (None, _fractal_nz, "ascend"),
     **{f"FRACTAL_NZ_C0_{c0}": (None, _fractal_nz, c0) for c0 in (2, 4, 8, 16, 32)},

@@ -31,6 +31,11 @@ CATALOGUE = (
     Entry("Ascend", Layout("FRACTAL_Z_C04", _FRACTAL_Z, fold="c04"), note="H, W and C join as C"),
     Entry("Ascend", Layout("FRACTAL_Z_3D", "(d c/C0 h w) n/16 n%16 c%C0")),
     Entry("Ascend", Layout("FRACTAL_Z_3D_TRANSPOSE", "(d n/C0 h w) c/16 c%16 n%C0")),
+    Entry(
+        "Ascend",
+        Layout("FRACTAL_Z_3D_TRANSPOSE_N16", "(d n/16 h w) c/C0 n%16 c%C0"),
+        note="as later shape rules have it",
+    ),
     Entry("Ascend", Layout("C1HWNCoC0", "c/C0 h w n c%C0 c%C0")),
     Entry("Ascend", Layout("FRACTAL_NZ", _fractal_nz("C0")), ("NZ",)),
     *(Entry("Ascend", Layout(f"FRACTAL_NZ_C0_{c0}", _fractal_nz(c0))) for c0 in (2, 4, 8, 16, 32)),
