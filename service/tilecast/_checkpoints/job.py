@@ -1,5 +1,6 @@
 """A whole checkpoint: every refusal comes while planning, and the index is written last."""
 
+import contextlib
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -123,11 +124,15 @@ def write_here(shards: Sequence[Shard], advance: Advance) -> list[Done]:
 
 
 def run(job: Job, writer: Writer, advance: Advance) -> Outcome:
-    paths = [*(each.target for each in job.shards), *(job.target / name for name in job.companions)]
-    for folder in dict.fromkeys(path.parent for path in paths if job.target in path.parents):
-        with disk.accessing(folder, "make the folder"):
-            folder.mkdir(parents=True, exist_ok=True)
-    done = writer(job.shards, advance)
+    made = _make_folders(job, [each.target for each in job.shards])
+    try:
+        done = writer(job.shards, advance)
+    except BaseException:
+        for folder in reversed(made):
+            with contextlib.suppress(OSError):  # One with a finished shard stays, for a rerun.
+                folder.rmdir()
+        raise
+    _make_folders(job, [job.target / name for name in job.companions])
     source = job.checkpoint.folder
     kept = [name for name in job.companions if not _copy(source / name, job.target / name)]
     for name, text in job.documents.items():
@@ -135,6 +140,16 @@ def run(job: Job, writer: Writer, advance: Advance) -> Outcome:
             with disk.replacing(job.target / name, len(text)) as file:
                 file.write(text)
     return Outcome(done, kept)
+
+
+def _make_folders(job: Job, files: Sequence[Path]) -> list[Path]:
+    """Those that are new."""
+    made = []
+    for folder in dict.fromkeys(path.parent for path in files if job.target in path.parents):
+        with disk.accessing(folder, "make the folder"):
+            made += [] if folder.is_dir() else [folder]
+            folder.mkdir(parents=True, exist_ok=True)
+    return made
 
 
 def _copy(source: Path, target: Path) -> bool:

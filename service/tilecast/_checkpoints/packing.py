@@ -40,7 +40,8 @@ class Streamed(NamedTuple):
         pieces = sorted(self.pieces, key=lambda piece: site.starts[piece.result.name])
         start = min(site.starts.values(), default=0)
         buffer = allocate(stream.Output(b"", pieces).buffer_nbytes)
-        for chunk in stream.chunks(pieces, self.data, stream.on_backend(site.backend), buffer):
+        convert = stream.on_backend(site.bench.backend)
+        for chunk in stream.chunks(pieces, self.data, convert, buffer):
             site.put(start, chunk)
             start += chunk.size
 

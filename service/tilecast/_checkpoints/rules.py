@@ -10,6 +10,7 @@ from tilecast._errors import TilecastError, closest, invalid_parameter, quote, w
 from tilecast._files import disk
 from tilecast._files.opening import not_found
 from tilecast._planner.request import Request, check_request, make_request
+from tilecast_kernels import stopping
 
 _KEYS = ("include", "exclude", *Request._fields)
 _MAX_FILE_BYTES = 1 << 24
@@ -52,6 +53,7 @@ class Rules:
         """A pattern or a rule that has no effect is a mistake, which must not pass for success."""
         used_globs, used_rules = set(), set()
         for name in names:
+            stopping.checkpoint()
             matched = self._globs.matching(name)
             used_globs |= matched
             used_rules.add(self._place(matched))

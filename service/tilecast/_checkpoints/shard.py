@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast._buffers import Array
+from tilecast._checkpoints.bench import Bench
 from tilecast._checkpoints.work import Put, Site, Work, carry_out
 from tilecast._files import disk, stored
 from tilecast._files.reading import FileReader
@@ -66,8 +67,10 @@ def write(shard: Shard, advance: Advance = lambda nbytes: None) -> Done:
         done = Done(False, shares)
     else:
         done = Done(True, _replace(shard, advance))
+    # An attribute may have room for only a thousand numbers, and most jobs measure nothing.
+    measured = array.array("f", done.shares if any(done.shares) else ())
     with contextlib.suppress(AttributeError, OSError):
-        os.setxattr(shard.target, _RECEIPT, _digest(shard) + array.array("f", done.shares))
+        os.setxattr(shard.target, _RECEIPT, _digest(shard) + measured)
     return done
 
 
@@ -84,7 +87,7 @@ def _make(shard: Shard, put: Put) -> list[float]:
     contents = shard.contents
     put(0, np.frombuffer(contents.header, np.uint8))
     with disk.accessing(shard.source, "read"):
-        shares = carry_out(contents.works, Site(contents.starts, put, shard.backend))
+        shares = carry_out(contents.works, Site(contents.starts, put, Bench(shard.backend)))
     _check_unchanged(shard)
     return shares
 
@@ -130,7 +133,8 @@ def _read_receipt(shard: Shard) -> list[float] | None:
         return None
     if not receipt.startswith(digest):
         return None
-    return array.array("f", receipt.removeprefix(digest)).tolist()
+    shares = array.array("f", receipt.removeprefix(digest)).tolist()
+    return shares or [0.0] * len(shard.contents.works)
 
 
 def _digest(shard: Shard) -> bytes:

@@ -20,6 +20,7 @@ from tilecast._files.tensor import (
 from tilecast._formats.record import Tensor
 from tilecast._planner.request import Request, describing
 from tilecast._warnings import TilecastWarning
+from tilecast_kernels import stopping
 from tilecast_kernels.casts.ranges import find_misfits
 
 ON_UNSUPPORTED = ("error", "skip")
@@ -49,6 +50,7 @@ class Task:
 
     def plan(self, tensor: Tensor) -> Piece:
         """From the header alone."""
+        stopping.checkpoint()
         rule = self.rules.choosing(tensor.name)
         if rule is None or (self.unpacks and tensor.format is None):
             return Piece(tensor, tensor)
@@ -63,6 +65,7 @@ class Task:
 
     def screen(self, piece: Piece, data: Reader) -> Piece:
         """Where the values decide, as with overflow=error, they do before anything is written."""
+        stopping.checkpoint()
         tensor, conversion = piece.source, piece.conversion
         if conversion and self.unpacks:
             return _kept_finite(piece, conversion, data)
@@ -107,7 +110,7 @@ def _is_disguised(piece: Piece) -> bool:
         return False
     if conversion.src.format == conversion.dst.format:
         return False
-    loops = (loop for step in conversion.executable.steps for loop in step.nest.loops)
+    loops = (loop for step in conversion.executable.program.steps for loop in step.nest.loops)
     return any(loop.src_stride != loop.dst_stride for loop in loops if loop.extent > 1)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tilecast._buffers import Array
+from tilecast._checkpoints.bench import Bench
 from tilecast._files.reading import FileReader
 from tilecast._formats.record import Tensor
 from tilecast_kernels.threads import thread_count
@@ -22,7 +23,7 @@ class Site(NamedTuple):
 
     starts: Mapping[str, int]  # Of each tensor in the file.
     put: Put
-    backend: str
+    bench: Bench
 
 
 class Tally(NamedTuple):

@@ -34,6 +34,9 @@ def inspect(
     """List what a file or a folder holds, without reading its data."""
     described = _open(path)
     files = described or _open_each(path)
+    is_checkpoint = bool(described) and files[0].kind == "safetensors"
+    totals = _totals_by_dtype([tensor for file in files for tensor in file.tensors])
+    quantization = _quantization(path, files) if is_checkpoint else None
     if as_json:
         say_report(
             {
@@ -41,6 +44,8 @@ def inspect(
                 "kind": files[0].kind if described else "folder",
                 "metadata": {k: text for file in described for k, text in file.metadata.items()},
                 "tensors": [_document(file, tensor) for file in files for tensor in file.tensors],
+                "dtypes": totals,
+                "quantization": quantization,
             }
         )
     elif described:
@@ -48,6 +53,8 @@ def inspect(
             say(*[""] * bool(place), *_heading(file))
             if file.kind != "raw":
                 _say_tensors(file.tensors)
+        if quantization or (is_checkpoint and files[0].path != path):
+            say("", *_summary(totals, quantization))
     else:
         tensors = [tensor for file in files for tensor in file.tensors]
         say(f"{path}: {counted(len(files), 'file')}, {', '.join(_totals(tensors))}")
@@ -128,6 +135,44 @@ def _heading(file: "TensorFile") -> list[str]:
 
 def _totals(tensors: Sequence[Tensor]) -> list[str]:
     return [counted(len(tensors), "tensor"), show_bytes(sum(t.nbytes for t in tensors))]
+
+
+def _totals_by_dtype(tensors: Sequence[Tensor]) -> dict[str, dict[str, int]]:
+    """The largest first."""
+    sizes: dict[str, list[int]] = {}
+    for tensor in tensors:
+        sizes.setdefault(tensor.dtype or "?", []).append(tensor.nbytes)
+    ordered = sorted(sizes.items(), key=lambda item: -sum(item[1]))
+    return {dtype: {"tensors": len(each), "nbytes": sum(each)} for dtype, each in ordered}
+
+
+def _quantization(path: Path, files: "list[TensorFile]") -> dict[str, Any] | None:
+    """What dequantize would refuse is still listed, with the reason."""
+    from tilecast._checkpoints import folders
+    from tilecast._checkpoints.quantized import model as models
+
+    method = None
+    try:
+        if (method := models.method_named_by(path)) is None:
+            return None
+        weights = models.model_of(folders.find(path), files).description
+    except TilecastError as error:
+        if method is None:  # The config itself is unreadable, and a listing does not need it.
+            return None
+        return {"method": method, "weights": {}, "problem": error.detail}
+    return {"method": method, "weights": weights, "problem": None}
+
+
+def _summary(totals: dict[str, dict[str, int]], quantization: dict[str, Any] | None) -> list[str]:
+    lines = [
+        f"{dtype}: {counted(total['tensors'], 'tensor')}, {show_bytes(total['nbytes'])}"
+        for dtype, total in totals.items()
+    ]
+    if quantization:
+        kinds = (f"{counted(n, 'weight')} as {kind}" for kind, n in quantization["weights"].items())
+        how = quantization["problem"] or f"{', '.join(kinds) or 'no weights'}."
+        lines.append(f"Quantised ({quantization['method']}): {how}")
+    return lines
 
 
 def _original(tensor: Tensor) -> str:

@@ -19,6 +19,7 @@ from tilecast._formats import raw
 from tilecast._formats.record import Tensor
 from tilecast._planner.request import check_choice
 from tilecast._planner.transfer import Descriptor
+from tilecast_kernels import stopping
 from tilecast_kernels.dtypes import DTYPES
 
 # Runs a plan on an array, into another of the result's carrier.
@@ -87,6 +88,7 @@ def chunks(
     buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
     scratch = Scratch()
     for source, result, conversion, _ in pieces:
+        stopping.checkpoint()
         if conversion is None:
             yield from data.slices(source.start, source.nbytes, scratch)
             continue

@@ -1,0 +1,1 @@
+"""Quantised checkpoints: read any convention by its real values, and write one."""

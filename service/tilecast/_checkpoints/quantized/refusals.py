@@ -1,0 +1,21 @@
+"""The two ways in which a quantised checkpoint is refused."""
+
+from typing import Any
+
+from tilecast._errors import TilecastError
+
+_READING = "read a quantised checkpoint"
+
+
+def inconsistent(fault: str, hint: str | None = None, *, place: str) -> TilecastError:
+    """It contradicts itself."""
+    return TilecastError(
+        "invalid_file", fault, component="checkpoint", operation=_READING, hint=hint, place=place
+    )
+
+
+def not_understood(fault: str, hint: str | None = None, **fields: Any) -> TilecastError:
+    """It may be sound, but to go on would be to guess."""
+    return TilecastError(
+        "not_implemented", fault, component="checkpoint", operation=_READING, hint=hint, **fields
+    )
