@@ -37,4 +37,6 @@ COPY --from=build-cpu /opt/tilecast /opt/tilecast
 
 # NVIDIA_VISIBLE_DEVICES is left unset, or a pod that asked for no GPU would see them all.
 FROM runtime AS gpu
+# GKE mounts the driver here, and does not tell the linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 COPY --from=build-gpu /opt/tilecast /opt/tilecast

@@ -52,12 +52,12 @@ def part(nest: Nest, box: Box, operands: int = 0) -> Part | None:
         return None
     loops = tuple(loop._replace(extent=n) for loop, n in zip(nest.loops, box.extents, strict=True))
     inner = nest._replace(loops=loops, bounds=tuple(bounds))
-    _, dst_last = _reach(written_boxes(inner), nest.dst_strides)
+    _, dst_last = reach(written_boxes(inner), nest.dst_strides)
     dst_start = box.offset(nest.dst_strides)
     if not inner.holds_data:
         zeros = inner._replace(src_size=0, dst_size=dst_last + 1, src_offset=0)
         return Part(zeros, 0, dst_start, (0,) * operands)
-    src_first, src_last = _reach(data_boxes(inner), nest.src_strides)
+    src_first, src_last = reach(data_boxes(inner), nest.src_strides)
     return Part(
         inner._replace(
             src_size=src_last - src_first + 1, dst_size=dst_last + 1, src_offset=-src_first
@@ -68,7 +68,8 @@ def part(nest: Nest, box: Box, operands: int = 0) -> Part | None:
     )
 
 
-def _reach(boxes: Iterable[Box], strides: Sequence[int]) -> tuple[int, int]:
+def reach(boxes: Iterable[Box], strides: Sequence[int]) -> tuple[int, int]:
+    """The least and the greatest offset in any of the boxes."""
     firsts, lasts = zip(*(box.reach(strides) for box in boxes), strict=True)
     return min(firsts), max(lasts)
 

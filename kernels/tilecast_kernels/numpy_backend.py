@@ -16,6 +16,7 @@ from tilecast_kernels.casts.scales import ScaleRule, finding
 from tilecast_kernels.cutting import Box, data_boxes, leaves_gaps, written_boxes
 from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
 
+REMEDY = None
 Array = NDArray[Any]
 _PIECE = 1 << 14
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -43,7 +44,9 @@ def unavailable_reason() -> str | None:
 
 
 def details() -> dict[str, str]:
-    return {"NumPy": np.__version__}
+    import importlib.metadata
+
+    return {name: importlib.metadata.version(name) for name in ("NumPy", "ml_dtypes")}
 
 
 def prepare(program: Program) -> Runner:

@@ -3,23 +3,27 @@
 import importlib
 import logging
 import os
-import re
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, Literal, NamedTuple, Protocol, cast, get_args
 
 from tilecast._errors import Code, TilecastError, invalid_parameter, quote
+from tilecast._sizes import parse_size
+from tilecast_kernels.cuda import backend as cuda
 from tilecast_kernels.cuda import faults
 from tilecast_kernels.lazy import once
 from tilecast_kernels.program import Buffers, Program, Runner
 
-BACKENDS = ("cuda", "llvm", "numpy")
-BACKEND_CHOICES = ("auto", *BACKENDS)
+# The list of backends, fastest first, and where in tilecast_kernels each one is.
+BackendChoice = Literal["auto", "cuda", "llvm", "numpy"]
+_MODULES = {"cuda": "cuda.backend", "llvm": "llvm.backend", "numpy": "numpy_backend"}
+BACKEND_CHOICES: tuple[str, ...] = get_args(BackendChoice)
+BACKENDS = BACKEND_CHOICES[1:]
+BACKEND_HELP = f"One of {', '.join(BACKEND_CHOICES)}. Only auto falls back to another."
+
 # Bytes read plus written from which a compile repays itself within a few hundred calls.
 LLVM_MIN_BYTES = 1 << 17
-# The same for host data's trip to a GPU and back. Reasoned in docs/gpu.md, not yet measured.
+# The same for host data's trip to a GPU and back. docs/gpu.md gives the reasoning.
 GPU_MIN_BYTES = 1 << 26
 _GPU_MIN_BYTES_VARIABLE = "TILECAST_GPU_MIN_BYTES"
-_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?) *(?:([kmgt])(i)?)?b?")
-_MODULES = {"cuda": "cuda.backend", "llvm": "llvm.backend", "numpy": "numpy_backend"}
 _GPU_FAULTS: dict[str, tuple[Code, str, dict[str, Any]]] = {
     "out_of_memory": ("too_large", "The GPU ran out of memory", {"limit": None}),
     "compile_failed": ("backend_unavailable", "A CUDA kernel did not compile", {}),
@@ -31,7 +35,13 @@ _gpu_min_bytes: int | None = None
 
 
 class Backend(Protocol):
+    """What each backend's module has."""
+
+    REMEDY: str | None  # What to install where it is unavailable.
+
     def unavailable_reason(self) -> str | None: ...
+
+    def details(self) -> dict[str, str]: ...
 
     def prepare(self, program: Program) -> Runner: ...
 
@@ -42,12 +52,12 @@ class Outcome(NamedTuple):
 
 
 @once
-def _backend(name: str) -> Backend:
+def backend_named(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"tilecast_kernels.{_MODULES[name]}"))
 
 
 def unavailable_reason(name: str) -> str | None:
-    return _backend(name).unavailable_reason()
+    return backend_named(name).unavailable_reason()
 
 
 def gpu_failed() -> bool:
@@ -56,22 +66,30 @@ def gpu_failed() -> bool:
 
 
 def set_gpu_min_bytes(nbytes: int) -> None:
-    """From how many bytes, read plus written, `auto` sends host data to a GPU."""
+    """From how many bytes, read plus written, `auto` sends host data to a GPU.
+
+    With a threshold set, here or by its variable, `auto` may also start CUDA.
+    """
     global _gpu_min_bytes
     _gpu_min_bytes = nbytes
 
 
-def gpu_min_bytes() -> int:
-    global _gpu_min_bytes
-    if _gpu_min_bytes is None:
-        text = os.environ.get(_GPU_MIN_BYTES_VARIABLE, "").strip() or str(GPU_MIN_BYTES)
-        if not (size := _SIZE.fullmatch(text.lower())):
-            detail = f"{_GPU_MIN_BYTES_VARIABLE} is {quote(text)}, which is not a size like 64MiB."
-            raise invalid_parameter(_GPU_MIN_BYTES_VARIABLE, detail)
-        number, prefix, binary = size.groups()
-        unit = (1024 if binary else 1000) ** " kmgt".index(prefix or " ")
-        _gpu_min_bytes = int(float(number) * unit)
-    return _gpu_min_bytes
+@once
+def _gpu_min_bytes_variable() -> int | None:
+    text = os.environ.get(_GPU_MIN_BYTES_VARIABLE, "").strip()
+    try:
+        return parse_size(text) if text else None
+    except ValueError as error:
+        detail = f"{_GPU_MIN_BYTES_VARIABLE} is {quote(text)}, which is {error}."
+        raise invalid_parameter(_GPU_MIN_BYTES_VARIABLE, detail) from None
+
+
+def _suits_the_gpu(traffic: int) -> bool:
+    chosen = _gpu_min_bytes_variable() if _gpu_min_bytes is None else _gpu_min_bytes
+    if chosen is not None:
+        return traffic >= chosen
+    # Starting CUDA takes over a second, and denies it to every child that is forked later.
+    return traffic >= GPU_MIN_BYTES and cuda.is_running()
 
 
 def require(name: str) -> None:
@@ -94,7 +112,7 @@ class Executable:
 
     def runner(self, name: str) -> Runner:
         if name not in self._runners:
-            self._runners[name] = _backend(name).prepare(self.program)
+            self._runners[name] = backend_named(name).prepare(self.program)
         return self._runners[name]
 
     def run(self, buffers: Buffers, backend: str, on_gpu: bool) -> Outcome:
@@ -103,7 +121,7 @@ class Executable:
             self.runner(name)(buffers)
         except faults.GpuError as error:
             if backend != "auto" or on_gpu:
-                raise _gpu_refusal(error, on_gpu) from error
+                raise gpu_refusal(error, on_gpu) from error
             name = _choose_cpu(self.traffic)
             logger.warning("The GPU gave up (%s: %s); using %s.", error.fault, error, name)
             self.runner(name)(buffers)
@@ -111,7 +129,7 @@ class Executable:
         return Outcome(name)
 
 
-def _gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
+def gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
     code, summary, fields = _GPU_FAULTS[error.fault]
     remedy = "Move the array to the CPU" if on_gpu else "Use backend=auto, which falls back"
     hint = f"{remedy}, or run `tilecast doctor`."
@@ -131,7 +149,7 @@ def choose(backend: str, traffic: int, on_gpu: bool = False) -> str:
     if backend != "auto":
         require(backend)
         return backend
-    if traffic >= gpu_min_bytes() and unavailable_reason("cuda") is None:
+    if _suits_the_gpu(traffic) and unavailable_reason("cuda") is None:
         return "cuda"
     return _choose_cpu(traffic)
 

@@ -1,12 +1,8 @@
-import importlib.util
 import json
 import shlex
 from typing import NamedTuple
 
 import pytest
-
-if not all(importlib.util.find_spec(name) for name in ("typer", "safetensors", "httpx2")):
-    collect_ignore_glob = ["test_*.py"]
 
 
 class Finished(NamedTuple):

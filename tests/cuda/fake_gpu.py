@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import inspect
 import threading
 import types
 import weakref
@@ -19,6 +20,7 @@ from tilecast import _dispatch
 from tilecast._engine import conversion
 from tilecast_kernels.cuda import backend, faults
 from tilecast_kernels.cuda.launch import HEADERS, read
+from tilecast_kernels.lazy import once
 
 _ALIGNMENT = 256
 
@@ -33,17 +35,24 @@ def _library(kernel):
     return Library([kernel])
 
 
+def _afresh(cached):
+    return once(inspect.unwrap(cached))
+
+
 class Stream:
     def __init__(self, gpu, non_blocking=False):
         self._gpu, self.ptr, self.queue = gpu, len(gpu.streams), []
         gpu.streams.append(self)
 
     def __enter__(self):
-        self._outer, self._gpu.local.stream = self._gpu.current_stream(), self
+        self.use()
         return self
 
     def __exit__(self, *error):
-        self._gpu.local.stream = self._outer
+        self._gpu.null_stream.use()  # As in CuPy, which forgets an earlier `use`.
+
+    def use(self):
+        self._gpu.local.stream = self
 
     def synchronize(self):
         while self.queue:
@@ -133,7 +142,7 @@ class FakeGpu:
         return launch
 
     def install(self, monkeypatch):
-        from tilecast_kernels.cuda import host
+        from tilecast_kernels.cuda import lanes
 
         cupy, gpu = self.cupy, self
 
@@ -179,9 +188,13 @@ class FakeGpu:
                 "memsetAsync": self._memset,
                 "pointerGetAttributes": attributes,
             },
-            host: {"_local": threading.local()},
+            lanes: {"_idle_lanes": _afresh(lanes._idle_lanes)},
+            backend: {"_state": backend._State(), "_probe": _afresh(backend._probe)},
             faults: {"_poisoned_by": None},
-            _dispatch: {"_gpu_min_bytes": None},
+            _dispatch: {
+                "_gpu_min_bytes": None,
+                "_gpu_min_bytes_variable": _afresh(_dispatch._gpu_min_bytes_variable),
+            },
         }.items():
             for name, replacement in replacements.items():
                 monkeypatch.setattr(owner, name, replacement)
@@ -192,7 +205,6 @@ def forget_gpu():
     from tilecast_kernels.cuda import device
 
     for cached in (
-        backend._probe,
         device._compile,
         conversion.conversion_for,
         conversion.strided_executable,

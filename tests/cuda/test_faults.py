@@ -1,8 +1,12 @@
 """Choosing the GPU, and what happens when CuPy raises."""
 
+import ctypes
+import multiprocessing
 import os
 import subprocess
 import sys
+import time
+import types
 
 import numpy as np
 import pytest
@@ -125,6 +129,71 @@ def test_the_probe_says_what_is_wrong(fake_gpu, cupy, call, error, words):
     _dispatch.set_gpu_min_bytes(0)
     assert words in backend.unavailable_reason()
     assert convert() == ("numpy", None)
+
+
+@pytest.mark.parametrize("status", [2, 46])
+def test_a_gpu_that_was_busy_is_tried_again(fake_gpu, cupy, status):
+    _dispatch.set_gpu_min_bytes(0)
+    fake_gpu.failures["probe"] = driver_error(cupy.cuda, status)
+    assert convert() == ("numpy", None)
+    fake_gpu.failures.clear()
+    assert convert() == ("cuda", None)
+
+
+def test_a_gpu_that_stays_busy_is_tried_after_a_pause(fake_gpu, cupy, monkeypatch):
+    fake_gpu.failures["probe"] = driver_error(cupy.cuda, 46)
+    assert all("busy for now" in backend.unavailable_reason() for _ in range(2))
+    fake_gpu.failures.clear()
+    assert "busy for now" in backend.unavailable_reason()
+    later = time.monotonic() + 60
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert backend.unavailable_reason() is None
+
+
+@pytest.fixture
+def driver(fake_gpu, monkeypatch):
+    """A loaded driver, in which no library has made a context yet."""
+
+    def current_context(out):
+        out._obj.value = driver.context
+
+    driver, load = types.SimpleNamespace(context=None, cuCtxGetCurrent=current_context), ctypes.CDLL
+    monkeypatch.setattr(
+        ctypes, "CDLL", lambda name, *more: driver if "libcuda" in str(name) else load(name, *more)
+    )
+    monkeypatch.delenv("TILECAST_GPU_MIN_BYTES", raising=False)
+    return driver
+
+
+def test_auto_takes_the_gpu_for_host_data_only_once_cuda_runs(fake_gpu, driver):
+    fake_gpu.failures["getDeviceCount"] = pytest.fail.Exception("CUDA was started")
+    assert _dispatch.choose("auto", 1 << 40) != "cuda"
+    fake_gpu.failures.clear()
+    convert(backend="cuda")
+    assert _dispatch.choose("auto", 1 << 40) == "cuda"
+    assert convert() == ("numpy", None)
+
+
+def test_auto_takes_a_gpu_that_another_library_has_started(driver):
+    driver.context = 0x1000
+    assert _dispatch.choose("auto", 1 << 40) == "cuda"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_after_cuda_started_uses_the_cpu(fake_gpu):
+    def in_child():
+        assert convert() == ("numpy", None)
+        with pytest.raises(tilecast.TilecastError, match=r"forked after CUDA had started.*spawn"):
+            convert(backend="cuda")
+
+    _dispatch.set_gpu_min_bytes(0)
+    assert convert() == ("cuda", None)
+    child = multiprocessing.get_context("fork").Process(target=in_child)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+    assert convert() == ("cuda", None)
 
 
 def probe_afresh(setup, **environment):

@@ -9,16 +9,16 @@ import tilecast
 from tests.support.transfers import Transfer, assert_same_bits, check_transfer
 
 RAGGED = Transfer("ND", "FRACTAL_NZ", (70, 1003), "float32", "float16")
-TWO_STEPS = Transfer("aBc3b", "aBc16b", (4, 50, 130))
+TWO_STEPS = Transfer("aBc3b", "aBc16b", (4, 51, 130))
 SPARSE = Transfer("NCHW", "C1HWNCoC0", (1, 20, 3, 3))
 
 
 @pytest.fixture
 def host(fake_gpu, monkeypatch):
     """The host path, scaled down so that small tensors take many slabs."""
-    from tilecast_kernels.cuda import host
+    from tilecast_kernels.cuda import host, lanes
 
-    monkeypatch.setattr(host, "PINNED_BYTES", 1 << 14)
+    monkeypatch.setattr(lanes, "PINNED_BYTES", 1 << 14)
     monkeypatch.setattr(host, "SMALLEST_SLAB_BYTES", 1 << 14)
     monkeypatch.setattr(host, "FRUGAL_SLAB_BYTES", 1 << 10)
     return host
@@ -61,8 +61,8 @@ def test_a_device_array_needs_the_cuda_backend(fake_gpu, backend):
 def test_host_data_shares_a_few_pinned_buffers(fake_gpu, host):
     with concurrent.futures.ThreadPoolExecutor(3) as callers:
         list(callers.map(lambda _: check_transfer(RAGGED, "cuda"), range(3)))
-    assert len(fake_gpu.launches) > 3 * host.LANES
-    assert len(set(fake_gpu.launches)) == len(fake_gpu.pinned) <= host.LANES
+    assert len(fake_gpu.launches) > 3 * host.lanes.LANES
+    assert len(set(fake_gpu.launches)) == len(fake_gpu.pinned) <= host.lanes.LANES
     assert fake_gpu.null_stream not in fake_gpu.launches
     assert fake_gpu.used == 0
 
@@ -71,10 +71,11 @@ def test_a_sparse_target_is_zeroed(host):
     check_transfer(SPARSE, "cuda")
 
 
-def test_a_view_that_cannot_be_cut_goes_up_in_pieces(fake_gpu, host):
+def test_a_view_that_overlaps_itself_is_cut_and_goes_up_once(fake_gpu, host):
     windows = np.lib.stride_tricks.sliding_window_view(np.arange(20_000, dtype=np.uint32), 3)
     assert_same_bits(tilecast.transform(windows, "ab", "ba", backend="cuda"), windows.T)
-    assert len(fake_gpu.launches) == 1
+    assert len(fake_gpu.launches) > host.lanes.LANES
+    assert sum(n for _, n in fake_gpu.copies) < 1.01 * (20_000 * 4 + windows.nbytes)
 
 
 def test_what_lies_between_steps_stays_on_the_device(fake_gpu, host):
@@ -84,7 +85,7 @@ def test_what_lies_between_steps_stays_on_the_device(fake_gpu, host):
 
 @pytest.mark.parametrize("transfer", [RAGGED, TWO_STEPS], ids=["one", "two"])
 def test_a_tensor_larger_than_device_memory_converts(fake_gpu, host, transfer):
-    fake_gpu.capacity = host.LANES * 6 * host.FRUGAL_SLAB_BYTES
+    fake_gpu.capacity = host.lanes.LANES * 6 * host.FRUGAL_SLAB_BYTES
     assert fake_gpu.capacity < transfer.arrays()[0].nbytes
     check_transfer(transfer, "cuda")
 

@@ -1,10 +1,4 @@
-import importlib.util
-
 import pytest
-
-# A skip raised here would end the whole run where only this folder is named.
-if not all(importlib.util.find_spec(name) for name in ("fastapi", "httpx2")):
-    collect_ignore_glob = ["test_*.py"]
 
 
 def _serving(**settings):

@@ -2,23 +2,72 @@
 
 import contextlib
 import ctypes
-import functools
-import importlib.metadata
+import os
 import sys
+import time
 
 import numpy as np
 
 from tilecast_kernels.cuda import faults
+from tilecast_kernels.lazy import once
 from tilecast_kernels.program import Buffers, Program, Runner
 
+REMEDY = (
+    "It needs an NVIDIA GPU and driver. Then, in tilecast's folder, run "
+    "`pip install '.[cuda13]'` for driver 580 or later, or `pip install '.[cuda12]'` for 525 on."
+)
 _DRIVER_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _INSTALL = "install tilecast's cuda13 extra, or cuda12 for a driver older than 580"
+_PAUSE_SECONDS = 5.0  # Between probes of a GPU that stays busy.
+
+
+class _BusyError(Exception):
+    """The GPU is full, or another process has it to itself. That may pass."""
+
+
+class _State:
+    started = False
+    forked = False  # From a process in which CUDA had started.
+    busy: str | None = None
+    next_probe = 0.0
+
+
+_state = _State()
+
+
+def _after_fork() -> None:
+    _state.forked = _state.started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def unavailable_reason() -> str | None:
     if cause := faults.poisoned_by():
         return f"the GPU failed ({cause}) and is out of use until the process restarts"
-    return _probe()
+    if _state.forked:
+        return "this process was forked after CUDA had started; use the start method `spawn`"
+    if _state.busy and time.monotonic() < _state.next_probe:
+        return _state.busy
+    try:
+        return _probe()
+    except _BusyError as error:
+        if _state.busy:  # Only a second failure earns a pause.
+            _state.next_probe = time.monotonic() + _PAUSE_SECONDS
+        _state.busy = f"the GPU is busy for now ({error})"
+        return _state.busy
+
+
+def is_running() -> bool:
+    """Whether tilecast has started CUDA, or any library has on this thread. Starts nothing."""
+    if _state.started:
+        return True
+    context = ctypes.c_void_p()
+    with contextlib.suppress(OSError, AttributeError):  # Nobody has loaded a driver.
+        driver = ctypes.CDLL(_DRIVER_LIBRARY, getattr(os, "RTLD_NOLOAD", 0))
+        driver.cuCtxGetCurrent(ctypes.byref(context))
+    return bool(context)
 
 
 def _has_driver() -> bool:
@@ -29,8 +78,9 @@ def _has_driver() -> bool:
     return True
 
 
-@functools.cache
+@once
 def _probe() -> str | None:
+    """This makes a context on the current device. What it raises is not remembered."""
     # Importing CuPy takes over a second, which a machine with no driver need not pay.
     if "cupy" not in sys.modules and not _has_driver():
         return "no NVIDIA driver was found"
@@ -45,7 +95,10 @@ def _probe() -> str | None:
     except OSError as error:
         return f"CuPy cannot use a file ({error}); set CUPY_CACHE_DIR to a writable folder"
     except Exception as error:  # A broken installation raises anything, and the CPU still works.
+        if faults.may_pass(error):
+            raise _BusyError(_last_line(error)) from error
         return f"CUDA does not start ({_last_line(error)})"
+    _state.started = True
     return None
 
 
@@ -56,6 +109,8 @@ def _last_line(error: Exception) -> str:
 
 def details() -> dict[str, str]:
     """What is installed, as far as it can be found."""
+    import importlib.metadata
+
     found = dict.fromkeys(("driver", "CuPy", "NVRTC", "device"), "not found")
     if _has_driver():
         version = ctypes.c_int()

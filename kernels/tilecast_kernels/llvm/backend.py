@@ -9,6 +9,7 @@ from tilecast_kernels.lazy import once
 from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
 from tilecast_kernels.threads import thread_count
 
+REMEDY = "Run `pip install llvmlite`."
 _NOTABLE_FEATURES = ("avx2", "f16c", "avx512f", "neon", "sve")
 
 

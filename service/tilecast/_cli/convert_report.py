@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilecast._checkpoints import folders
-from tilecast._cli.output import counted, say, say_report, show_bytes, warn
+from tilecast._cli.output import counted, say, say_report, warn
 from tilecast._cli.tensors import as_document, as_text, warn_if_integers_are_cast
 from tilecast._errors import quote, to_problem
 from tilecast._files import cautions
 from tilecast._files.batch import Batch, Item
 from tilecast._formats.record import Tensor
 from tilecast._planner.transfer import Descriptor
+from tilecast._sizes import show_bytes
 from tilecast._warnings import TilecastWarning
 
 _CHANGES_SHOWN = 10

@@ -1,6 +1,5 @@
 """`tilecast doctor`: what was found, whether each backend gives the right bits, what to install."""
 
-import importlib.metadata
 import json
 import platform
 from collections.abc import Iterator
@@ -10,14 +9,8 @@ import numpy as np
 import typer
 
 from tilecast._api import transform
-from tilecast._dispatch import BACKENDS, unavailable_reason
+from tilecast._dispatch import BACKENDS, backend_named
 from tilecast._version import __version__
-
-_REMEDIES = {
-    "cuda": "It needs an NVIDIA GPU and driver. Then, in tilecast's folder, run "
-    "`pip install '.[cuda13]'` for driver 580 or later, or `pip install '.[cuda12]'` for 525 on.",
-    "llvm": "Run `pip install llvmlite`.",
-}
 
 
 class Finding(NamedTuple):
@@ -50,19 +43,14 @@ def _self_check(backend: str) -> str | None:
     return None
 
 
-def _details(backend: str) -> dict[str, str]:
-    if backend == "numpy":
-        return {name: importlib.metadata.version(name) for name in ("NumPy", "ml_dtypes")}
-    return dict(importlib.import_module(f"tilecast_kernels.{backend}.backend").details())
-
-
-def _examine(backend: str) -> Finding:
-    if reason := unavailable_reason(backend):
-        return Finding(backend, "unavailable", reason, _REMEDIES.get(backend), _details(backend))
-    if fault := _self_check(backend):
+def _examine(name: str) -> Finding:
+    backend = backend_named(name)
+    if reason := backend.unavailable_reason():
+        return Finding(name, "unavailable", reason, backend.REMEDY, backend.details())
+    if fault := _self_check(name):
         remedy = "Name another backend, and report this with the output of `tilecast doctor`."
-        return Finding(backend, "failed", fault, remedy, _details(backend))
-    return Finding(backend, "ok", None, None, _details(backend))
+        return Finding(name, "failed", fault, remedy, backend.details())
+    return Finding(name, "ok", None, None, backend.details())
 
 
 def doctor(

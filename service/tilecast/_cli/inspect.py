@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tilecast._cli import options
-from tilecast._cli.output import counted, say, say_report, say_table, show_bytes
+from tilecast._cli.output import counted, say, say_report, say_table
 from tilecast._cli.tensors import as_document, as_text, warn_of_skipped
 from tilecast._errors import TilecastError
 from tilecast._formats.record import NpyTensor, Tensor
 from tilecast._shapes import show_shape
+from tilecast._sizes import show_bytes
 
 if TYPE_CHECKING:
     from tilecast._files.opening import TensorFile

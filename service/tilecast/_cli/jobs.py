@@ -5,10 +5,11 @@ from typing import Any
 
 from tilecast._checkpoints import cluster, job
 from tilecast._checkpoints.job import Job, Outcome
-from tilecast._cli.output import counted, progress, say, show_bytes, warn
+from tilecast._cli.output import counted, progress, say, warn
 from tilecast._dispatch import BACKEND_CHOICES, require
 from tilecast._files import disk
 from tilecast._planner.request import Request, check_choice, describing
+from tilecast._sizes import show_bytes
 from tilecast._warnings import TilecastWarning
 
 _NAMES_SHOWN = 20

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from tilecast._dispatch import BACKEND_HELP
+
 Text = str | None
 
 
@@ -32,5 +34,5 @@ Rounding = Annotated[Text, _transfer("MODE", "Float to integer: trunc or nearest
 Overflow = Annotated[
     Text, _transfer("MODE", "A value that does not fit: default, saturate, ieee or error.")
 ]
-Backend = Annotated[str, flag("NAME", "auto, cuda, llvm or numpy. Only auto falls back.")]
+Backend = Annotated[str, flag("NAME", BACKEND_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, for a script.")]

@@ -100,11 +100,6 @@ def _aligned(column: Sequence[str], *, to_right: bool) -> list[str]:
     return [gap + cell if to_right else cell + gap for cell, gap in zip(column, gaps, strict=True)]
 
 
-def show_bytes(nbytes: int) -> str:
-    power = min(4, (len(str(nbytes)) - 1) // 3)
-    return f"{nbytes / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{nbytes} B"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

@@ -70,8 +70,7 @@ def _transform_first(app: ASGIApp) -> ASGIApp:
 
 def _load_backends(settings: Settings) -> None:
     """Import and probe each one now, so that the event loop never has to."""
-    if settings.gpu_min_bytes is not None:
-        _dispatch.set_gpu_min_bytes(int(settings.gpu_min_bytes))
+    _dispatch.set_gpu_min_bytes(settings.gpu_min_bytes)
     reasons = {name: _dispatch.unavailable_reason(name) for name in _dispatch.BACKENDS}
     try:
         _dispatch.require(settings.backend)

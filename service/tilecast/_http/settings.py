@@ -7,11 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
 
+from tilecast._dispatch import BACKEND_HELP, GPU_MIN_BYTES, BackendChoice
 from tilecast._errors import TilecastError
+from tilecast._sizes import parse_size
 
-Size = Annotated[ByteSize, Field(gt=0)]
+Bytes = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)))]
+Size = Annotated[Bytes, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Token = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]+$")]
 
@@ -53,15 +63,13 @@ class Settings(BaseModel):
 
     host: Annotated[str, Field(min_length=1), Flag("ADDRESS", "Where to listen.")] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535), Flag("NUMBER", "0 takes a free port.")] = 8000
-    backend: Annotated[
-        Literal["auto", "cuda", "llvm", "numpy"], Flag("NAME", "auto, cuda, llvm or numpy.")
-    ] = "auto"
+    backend: Annotated[BackendChoice, Flag("NAME", BACKEND_HELP)] = "auto"
     max_tensor_bytes: Annotated[Size, Flag("SIZE", "The largest input or result.", "4GiB")] = (
-        ByteSize(4 << 30)
+        4 << 30
     )
     memory_budget: Annotated[
         Size, Flag("SIZE", "Memory for all requests together.", "half of the memory")
-    ] = Field(default_factory=lambda: ByteSize(usable_memory() // 2))
+    ] = Field(default_factory=lambda: usable_memory() // 2)
     admission_timeout: Annotated[
         Seconds, Flag("SECONDS", "How long a request waits for memory.")
     ] = 5
@@ -75,9 +83,8 @@ class Settings(BaseModel):
         int, Field(ge=0), Flag("SECONDS", "How long requests then have to finish.")
     ] = 20
     gpu_min_bytes: Annotated[
-        ByteSize | None,
-        Flag("SIZE", "Input plus result from which auto takes the GPU.", "the library's"),
-    ] = None
+        Bytes, Flag("SIZE", "Input plus result from which auto takes the GPU.", "64MiB")
+    ] = GPU_MIN_BYTES
     api_key: Annotated[
         Token | None,
         Flag("KEY", "The bearer token to require. The variable hides it from ps.", "none"),
