@@ -91,13 +91,13 @@ def problem(reply, status, code):
 class Upload:
     """A POST whose head has gone out, and whose body and reply move only when told to."""
 
-    def __init__(self, port, query, length, *headers):
+    def __init__(self, port, query, length, *headers, path="/v1/transform"):
         self.socket = socket.socket()
         # Or the kernel would take a whole reply on a stalled reader's behalf.
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         self.socket.settimeout(PATIENCE)
         self.socket.connect(("127.0.0.1", port))
-        self.send(head(query, length, *headers))
+        self.send(head(query, length, *headers, path=path))
 
     def __enter__(self):
         return self
@@ -125,8 +125,8 @@ class Upload:
         return bytes(data)
 
 
-def head(query, length, *headers):
-    lines = [f"POST /v1/transform?{query} HTTP/1.1", "Host: test", f"Content-Length: {length}"]
+def head(query, length, *headers, path="/v1/transform"):
+    lines = [f"POST {path}?{query} HTTP/1.1", "Host: test", f"Content-Length: {length}"]
     return "\r\n".join([*lines, *headers, "", ""]).encode()
 
 

@@ -103,6 +103,19 @@ def test_a_lying_json_size(server, size, status):
     assert reply.status_code == status
 
 
+def test_a_request_as_mlservers_codecs_write_it(server):
+    codec = {"content_type": "np"}
+    request = document({**TO_NHWC, **codec, "headers": None}, name="input-0", parameters=codec)
+    (output,) = server.http.post(INFER, json={**request, "id": None}).json()["outputs"]
+    assert (output["name"], output["parameters"]["content_type"]) == ("input-0", "np")
+    assert output["shape"] == [1, 1, 2, 3]
+
+
+def test_the_model_has_a_config_and_infer_takes_no_query(server):
+    assert server.get("/v2/models/transform/config").json()["name"] == "transform"
+    problem(server.http.post(f"{INFER}?dst_dtype=f16", json=document()), 422, "invalid_request")
+
+
 def test_other_models_and_versions_do_not_exist(server):
     for path in ("/v2/models/resnet", "/v2/models/transform/versions/2/ready", "/v2/other"):
         assert problem(server.get(path), 404, "not_found")["error"]
@@ -122,6 +135,7 @@ def test_triton_sees_a_live_server_and_model(triton):
     assert client.is_model_ready("transform", "1") and not client.is_model_ready("other")
     assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
     assert client.get_model_metadata("transform")["inputs"][0]["name"] == "tensor"
+    assert client.get_model_config("transform")["max_batch_size"] == 0
 
 
 @pytest.mark.extended

@@ -294,7 +294,7 @@ def test_only_a_small_conversion_that_has_run_before_stays_on_the_event_loop(mon
 
     monkeypatch.setattr(work, "execute", spy)
     with serving() as server:
-        for size in (100, 100, 100_000, 100_000):
+        for size in (100, 100, 1_000_000, 1_000_000):
             assert server.transform(bytes(size), src_dtype="U8", src_shape=size).is_success
     assert on_worker == [True, False, True, True]
 

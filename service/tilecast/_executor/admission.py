@@ -15,8 +15,6 @@ from tilecast._executor.buffers import POOLED_FROM, Block, Buffer, Pool
 # A request that waits has up to 640 KiB of its body in buffers that the budget does not count.
 _BUDGET_PER_WAITER = 4 << 20
 _MIN_WAITERS = 64
-_BYTES_PER_TURN = 4 << 20
-_MIN_STEP, _MAX_STEP = 1 << 17, 1 << 20
 _MAX_SMALL = 4 << 20
 _SMALL_PER_HEADROOM = 4  # At least so many small requests fit in the headroom.
 # A reader lags once it has spent so many seconds on so many bytes.
@@ -51,11 +49,6 @@ class Budget:
         self._headroom = headroom
         self._small_up_to = min(headroom // _SMALL_PER_HEADROOM, _MAX_SMALL)
         self._held_by_small = 0
-
-    @property
-    def step(self) -> int:
-        """Bytes that one request may move in a turn of the event loop, to keep turns short."""
-        return min(max(_BYTES_PER_TURN // (len(self._holders) or 1), _MIN_STEP), _MAX_STEP)
 
     def check_fits(self, nbytes: int) -> None:
         if nbytes > self.limit:
@@ -189,10 +182,6 @@ class Reservation:
         self._blocks: list[tuple[Buffer, Block]] = []
         self._drop_reader: Callable[[], None] | None = None
         self._milestone = 0, 0.0  # How much had been sent, and when.
-
-    @property
-    def step(self) -> int:
-        return self._budget.step
 
     async def grow_to(self, nbytes: int) -> None:
         """Wait for room, or raise `busy` or `too_large`."""

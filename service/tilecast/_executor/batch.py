@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from tilecast._dispatch import BACKENDS, Outcome
+from tilecast._engine.conversion import Conversion
 from tilecast._errors import TilecastError, with_context
 from tilecast._executor.buffers import Buffer
 from tilecast._executor.call import Call
@@ -14,9 +15,10 @@ from tilecast._executor.regions import Region
 from tilecast._executor.work import Work
 from tilecast._warnings import TilecastWarning
 
-_INLINE_BYTES = 1 << 16  # Up to this, the trip to a thread costs more than the conversion.
 ITEM_TRAFFIC = 1 << 13  # However small, an item takes about as long as moving so many bytes.
-_NOTHING_TO_LOAD = Outcome("numpy")
+# Work within both limits runs on the event loop: under load, a trip to a thread takes far longer.
+_QUICK_BYTES, _QUICK_SECONDS = 1 << 20, 0.001
+_TINY_BYTES = 1 << 16  # On NumPy, such work is slow only the first time.
 
 
 class Span(NamedTuple):
@@ -114,25 +116,40 @@ class Batch:
     async def run(self, call: Call, body: Buffer) -> Result:
         """All that the call has reserved, but for the result, is then given back."""
         reply = call.reservation.take(self.reply_nbytes)
-        warm = call.executor.warm[self.backend]
-        small = self.traffic <= _INLINE_BYTES
-        if small and all(item.work.conversion in warm for item in self.items):
+        convert = functools.partial(self._convert, call, body, reply)
+        if self._lone_conversion in call.executor.quick[self.backend]:
             start = time.perf_counter()
-            outcomes = self._convert(call, body, reply)
+            outcomes, seconds = convert()
             call.note_time("convert", start)
         else:
-            convert = functools.partial(self._convert, call, body, reply)
-            outcomes = await call.offload(convert, self.traffic, "convert")
-            # Only a run on a thread can show that nothing is left to import, prepare or compile.
-            for item, outcome in zip(self.items, outcomes, strict=True) if small else ():
-                if outcome == _NOTHING_TO_LOAD and item.work.conversion:
-                    warm.add(item.work.conversion)
+            outcomes, seconds = await call.offload(convert, self.traffic, "convert")
+        self._note_speed(call.executor, outcomes, seconds)
         call.reservation.keep_only(reply)
         _note_outcomes(call, outcomes)
         return Result(reply, outcomes)
 
-    def _convert(self, call: Call, body: Buffer, reply: Buffer) -> list[Outcome | None]:
-        outcomes = []
+    @property
+    def _lone_conversion(self) -> Conversion | None:
+        """If that is all that there is to do, and it is small."""
+        lone = len(self.items) == 1 and self.traffic <= _QUICK_BYTES
+        return self.items[0].work.conversion if lone else None
+
+    def _note_speed(
+        self, executor: Executor, outcomes: list[Outcome | None], seconds: float
+    ) -> None:
+        """Only a run can show that nothing is left to import, prepare or compile."""
+        if conversion := self._lone_conversion:
+            tiny = self.traffic <= _TINY_BYTES and outcomes == [Outcome("numpy")]
+            if tiny or (seconds <= _QUICK_SECONDS and outcomes != [Outcome("cuda")]):
+                executor.quick[self.backend].add(conversion)
+            else:
+                executor.quick[self.backend].discard(conversion)
+
+    def _convert(
+        self, call: Call, body: Buffer, reply: Buffer
+    ) -> tuple[list[Outcome | None], float]:
+        """Each item's outcome, and the processor time that all took."""
+        outcomes, start = [], time.thread_time()
         for item in self.items:
             call.check_wanted()
             sources = [
@@ -146,7 +163,7 @@ class Batch:
             except TilecastError as error:
                 _name(error, item)
                 raise
-        return outcomes
+        return outcomes, time.thread_time() - start
 
 
 def _name(error: TilecastError, item: Item) -> None:

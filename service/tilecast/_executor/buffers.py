@@ -11,7 +11,7 @@ from tilecast_kernels.arithmetic import round_up
 
 Buffer = np.ndarray[Any, np.dtype[np.uint8]]
 POOLED_FROM = 1 << 18
-_MAX_IDLE_BLOCKS = 32
+_MAX_IDLE_BLOCKS = 128
 _IDLE_SECONDS = 30
 
 

@@ -22,8 +22,10 @@ class Executor:
         headroom = min(memory_budget // _HEADROOM_SHARE, _MAX_HEADROOM)
         self.budget = Budget(memory_budget, patience, headroom)
         self.workers = Workers()
-        # For each backend asked for, what has been seen to run with nothing left to load.
-        self.warm: dict[str, weakref.WeakSet[Conversion]] = collections.defaultdict(weakref.WeakSet)
+        # For each backend asked for, the conversions that may run on the event loop.
+        self.quick: dict[str, weakref.WeakSet[Conversion]] = collections.defaultdict(
+            weakref.WeakSet
+        )
 
     def choose_backend(self, asked: str | None) -> str:
         """`auto` leaves the choice to the server, and so to its own setting."""

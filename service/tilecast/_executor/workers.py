@@ -9,7 +9,8 @@ from tilecast_kernels.threads import thread_count
 
 T = TypeVar("T")
 # The most bytes, read plus written, for each lane but the last.
-_LANE_BYTES = (1 << 21, 1 << 25)
+_LANE_BYTES = (1 << 21, 1 << 25, 1 << 29)
+_SMALL_LANE_THREADS = 4  # So that a few compiles of new kernels do not hold up the rest.
 _MAX_THREADS_PER_LANE = 8
 
 
@@ -17,11 +18,12 @@ class Workers:
     """Each size of work has a lane of its own, so small work never queues behind large."""
 
     def __init__(self) -> None:
-        # Kernels are threaded themselves: these keep one long conversion from holding up its lane.
-        self.threads_per_lane = min(_MAX_THREADS_PER_LANE, thread_count() + 1)
+        # Kernels are threaded themselves, and more of these would only crowd out the event loop.
+        self.threads_per_lane = min(max(thread_count() // 2, 1), _MAX_THREADS_PER_LANE)
+        counts = [_SMALL_LANE_THREADS, *[self.threads_per_lane] * len(_LANE_BYTES)]
         self._lanes = [
-            ThreadPoolExecutor(self.threads_per_lane, f"tilecast-convert-{number}")
-            for number in range(len(_LANE_BYTES) + 1)
+            ThreadPoolExecutor(count, f"tilecast-convert-{number}")
+            for number, count in enumerate(counts)
         ]
         self._unfinished: set[Future[Any]] = set()
 

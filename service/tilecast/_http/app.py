@@ -44,7 +44,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         exception_handlers={HTTPException: answer_framework_error},
     )
     app.state.service = service = Service(settings)
-    app.add_middleware(_transform_first)
+    app.add_middleware(_conversions_first)
     app.add_middleware(Gate, service=service)  # The last to be added is the outermost.
     for routes in _ROUTED:
         app.include_router(routes.router)
@@ -52,15 +52,18 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     return app
 
 
-def _transform_first(app: ASGIApp) -> ASGIApp:
+def _conversions_first(app: ASGIApp) -> ASGIApp:
     """FastAPI's routing and dependency machinery would be a third of a small request's time."""
-    route = transform.router.routes[0]
-    assert isinstance(route, APIRoute) and route.endpoint is transform.transform
+    routes = {
+        route.path.format(model=models.MODEL, version=models.VERSION): route
+        for route in (*transform.router.routes, *infer.router.routes)
+        if isinstance(route, APIRoute)
+    }
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "POST" and scope["path"] == route.path:
+        if scope.get("method") == "POST" and (route := routes.get(scope["path"])):
             scope["route"] = route
-            reply = await transform.transform(Request(scope))
+            reply = await route.endpoint(Request(scope))
             await reply(scope, receive, send)
         else:
             await app(scope, receive, send)

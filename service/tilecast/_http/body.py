@@ -12,9 +12,9 @@ from tilecast._executor.admission import Reservation
 from tilecast._executor.buffers import Buffer
 from tilecast._http.connection import Wire
 from tilecast._http.inflate import Inflater
+from tilecast._http.turns import SLICE_BYTES, Turns
 
 _EARNEST = 1 << 16  # So much of a body must arrive before any memory is set aside for it.
-_WINDOW = 1 << 20
 _PACE_SECONDS = 0.25  # An upload that takes longer over a window holds only what it has sent.
 
 
@@ -25,6 +25,7 @@ class Body:
         receive: Receive,
         wire: Wire | None,
         reservation: Reservation,
+        turns: Turns,
         timeout: float,
     ) -> None:
         announced = headers.get(b"content-length", b"")
@@ -34,6 +35,7 @@ class Body:
         if encoding not in ("", "identity"):
             self._length, self._receive, self._wire = None, Inflater(receive, encoding), None
         self._reservation = reservation
+        self._turns = turns
         self._timeout = timeout
         self._ahead = bytearray()
         self._ended = False
@@ -73,13 +75,17 @@ class Body:
         buffer = reservation.take(nbytes)
         view, filled = buffer.data, 0
         while filled < nbytes and (self._ahead or not self._ended):
-            window = view[filled : min(filled + _WINDOW, nbytes)]
+            if nbytes > SLICE_BYTES:
+                start = time.perf_counter()
+                await self._turns.wait()
+                self.seconds += time.perf_counter() - start
+            window = view[filled : min(filled + SLICE_BYTES, nbytes)]
             count = await self._fill(window)
             filled += count
             if count == len(window) or self._ended:
                 await reservation.grow_to(whole)
             else:
-                needed = min(filled + _WINDOW, nbytes)
+                needed = min(filled + SLICE_BYTES, nbytes)
                 if reservation.held > before + needed:
                     reservation.vacate(buffer, needed)
                     reservation.shrink_to(before + needed)
@@ -112,8 +118,7 @@ class Body:
             if filled == len(window) or self._ended or start >= deadline:
                 return filled
             if self._wire and self._wire.readable:
-                part = window[filled : filled + self._reservation.step]
-                count = await self._wire.read_into(part, deadline - start)
+                count = await self._wire.read_into(window[filled:], deadline - start)
                 self._note(count, start)
                 filled += count
             else:

@@ -16,6 +16,7 @@ from tilecast._http.body import Body
 from tilecast._http.connection import wire_of
 from tilecast._http.settings import Settings
 from tilecast._http.telemetry import Metrics
+from tilecast._http.turns import Turns
 
 _SCOPE_KEY = "tilecast.exchange"
 _CALLERS_ID = re.compile(rb"[A-Za-z0-9._:-]{1,64}")
@@ -32,6 +33,7 @@ class Service(Executor):
         self.settings = settings
         self.regions = Regions() if settings.shared_memory else None
         self.metrics = Metrics(self, self.regions)
+        self.turns = Turns()
         self.stopping = False
 
     def shared_regions(self) -> Regions:
@@ -65,8 +67,8 @@ class Exchange(Call):
 
     @functools.cached_property
     def body(self) -> Body:
-        timeout = self.service.settings.body_timeout
-        return Body(self.headers, self._receive, self.wire, self.reservation, timeout)
+        turns, timeout = self.service.turns, self.service.settings.body_timeout
+        return Body(self.headers, self._receive, self.wire, self.reservation, turns, timeout)
 
     @property
     def received(self) -> int:

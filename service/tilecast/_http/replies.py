@@ -13,6 +13,7 @@ from tilecast._errors import TilecastError, quote, to_problem, with_context
 from tilecast._executor.buffers import POOLED_FROM, Buffer
 from tilecast._http.exchange import Exchange
 from tilecast._http.headers import server_timing, warning_headers
+from tilecast._http.turns import SLICE_BYTES
 from tilecast._warnings import TilecastWarning
 
 PROBLEM = "application/problem+json"
@@ -64,7 +65,9 @@ class BufferReply(Response):
     async def _send_in_slices(self, send: Send) -> None:
         reservation, view, sent = self._exchange.reservation, self._data.data, 0
         await send({"type": "http.response.body", "body": self._prefix, "more_body": True})
-        while part := view[sent : sent + reservation.step]:
+        while part := view[sent : sent + SLICE_BYTES]:
+            if len(view) > SLICE_BYTES:
+                await self._exchange.service.turns.wait()
             await self._send_slice(send, part)
             sent += len(part)
             reservation.note_sent(self._data, sent)
@@ -85,7 +88,6 @@ class BufferReply(Response):
                     await send({**message, "body": bytes(part)})
             except OSError:  # TimeoutError is one, and ASGI's word for a closed connection too.
                 raise ClientDisconnect from None
-        await asyncio.sleep(0)  # A fast reader must not have the event loop to itself.
 
 
 def problem_reply(

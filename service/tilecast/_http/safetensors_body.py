@@ -16,7 +16,7 @@ _MARKS = (b"{", b"[", b":", b",")
 _MEMORY_PER_MARK = 100
 _MEMORY_PER_ASCII_BYTE, _MEMORY_PER_OTHER_BYTE = 8, 20
 # And once it is planned, with the reply's header.
-_MEMORY_PER_TENSOR = 1 << 11
+_MEMORY_PER_TENSOR = 1 << 10
 MEMORY_PER_PLAN = 1 << 14
 _INLINE_HEADER_BYTES = 1 << 15
 _TRAFFIC_PER_HEADER_BYTE = 128

@@ -15,7 +15,7 @@ from tilecast._http.inference import documents, values
 from tilecast._http.inference.documents import InferRequest
 from tilecast._http.inference.planning import Inference, Output, check_size, plan_inference
 from tilecast._http.misuse import refuse_misuse
-from tilecast._http.query import bad_parameter
+from tilecast._http.query import bad_parameter, read_query
 from tilecast._http.replies import RAW, BufferReply
 from tilecast._http.routes.models import MODEL, VERSION, model_route, protocol_router
 from tilecast._http.safetensors_body import MEMORY_PER_PLAN
@@ -60,6 +60,7 @@ router = protocol_router()
 async def infer(http: fastapi.Request) -> fastapi.Response:
     """In the binary form, `Inference-Header-Content-Length` bytes of JSON precede the tensors."""
     exchange = exchange_of(http)
+    read_query(exchange.scope["query_string"], {})
     await refuse_misuse(exchange)
     document = await _receive_document(exchange)
     inference = await _plan(exchange, document)
