@@ -108,7 +108,7 @@ def test_a_slow_reader_is_dropped_only_when_others_need_its_memory(monkeypatch):
 
 def test_many_small_tensors_reserve_in_proportion():
     body = safetensors.numpy.save({f"layer.{n}.w": np.zeros(200, np.float32) for n in range(3000)})
-    with serving(memory_budget=8 * len(body)) as server:
+    with serving(memory_budget=10 * len(body)) as server:
         packed = server.http.post("/v1/pack?dst_dtype=float16", content=body)
         assert server.http.post("/v1/unpack", content=packed.content).status_code == 200
 

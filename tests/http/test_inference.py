@@ -105,7 +105,8 @@ def test_a_lying_json_size(server, size, status):
 
 def test_a_request_as_mlservers_codecs_write_it(server):
     codec = {"content_type": "np"}
-    request = document({**TO_NHWC, **codec, "headers": None}, name="input-0", parameters=codec)
+    request = document({**TO_NHWC, **codec, "headers": None}, name="input-0")
+    request["inputs"][0]["parameters"] = codec
     (output,) = server.http.post(INFER, json={**request, "id": None}).json()["outputs"]
     assert (output["name"], output["parameters"]["content_type"]) == ("input-0", "np")
     assert output["shape"] == [1, 1, 2, 3]
