@@ -45,6 +45,8 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         if self.in_numpy:
             return np.dtype(self.name)
+        if self.single:  # No library but torch has one, so its field says what it is.
+            return np.dtype([(self.name, self.raw)])
         with no_fork:
             import ml_dtypes  # It can take a second to load.
 
@@ -120,4 +122,8 @@ DTYPES = {
         DType("complex64", "complex", 64),
         DType("complex128", "complex", 128),
     )
+}
+# The 4-bit types as checkpoints and devices hold them.
+PACKED = {
+    f"{dtype.name}_x2": pair_of(dtype, packed=True) for dtype in DTYPES.values() if dtype.bits == 4
 }

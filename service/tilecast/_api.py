@@ -1,17 +1,21 @@
 """The library's three functions."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tilecast._dtypes import DTypeLike
-from tilecast._engine.conversion import conversion_for
+from tilecast._dispatch import BackendChoice
 from tilecast._engine.run import transform_tensor
+from tilecast._engine.values import ValuesLike, read_arguments
 from tilecast._errors import TilecastError
-from tilecast._plan import Plan
+from tilecast._plan import Plan, new_plan
+from tilecast._planner.parameters import AxisName, Overflow, Rounding
 from tilecast._planner.request import check_request, make_request
 from tilecast._shapes import ShapeLike
-from tilecast._warnings import warn_caller
+from tilecast._typing import keeps_array_type
 
 
+@keeps_array_type
 def transform(
     array: Any,
     src_format: str | None = None,
@@ -22,29 +26,35 @@ def transform(
     src_shape: ShapeLike | None = None,
     dst_shape: ShapeLike | None = None,
     logical_shape: ShapeLike | None = None,
-    rounding: str | None = None,
-    overflow: str = "default",
+    rounding: Rounding | None = None,
+    overflow: Overflow = "default",
+    src_scale: ValuesLike = None,
+    src_zero_point: ValuesLike = None,
+    mean: ValuesLike = None,
+    std: ValuesLike = None,
+    dst_scale: ValuesLike = None,
+    dst_zero_point: ValuesLike = None,
+    scale_axis: AxisName | None = None,
+    scale_block: ShapeLike | None = None,
+    flip: AxisName | Sequence[AxisName] | None = None,
+    src_offset: int | None = None,
     out: Any = None,
-    backend: str = "auto",
+    backend: BackendChoice = "auto",
 ) -> Any:
     """Convert a NumPy, CuPy or torch array to another layout and dtype, in one pass.
 
     The result is of the input's library, on its device, and never shares its memory. A blocked
     source needs its unpadded shape: `logical_shape`, or `dst_shape` for a plain target.
+
+    On the way, the axes in `flip` are reversed, and with whichever of the values are given:
+
+        x = ((src - src_zero_point) * src_scale - mean) / std
+        dst = round(x / dst_scale) + dst_zero_point
+
     Every refusal is a `TilecastError`.
     """
-    request = make_request(
-        src_format,
-        dst_format,
-        src_dtype=src_dtype,
-        dst_dtype=dst_dtype,
-        src_shape=src_shape,
-        dst_shape=dst_shape,
-        logical_shape=logical_shape,
-        rounding=rounding,
-        overflow=overflow,
-    )
-    return transform_tensor(request, array, out, backend)[0]
+    request, values = read_arguments(locals())
+    return transform_tensor(request, values, array, out, backend)[0]
 
 
 def plan(
@@ -56,25 +66,21 @@ def plan(
     src_shape: ShapeLike | None = None,
     dst_shape: ShapeLike | None = None,
     logical_shape: ShapeLike | None = None,
-    rounding: str | None = None,
-    overflow: str = "default",
+    rounding: Rounding | None = None,
+    overflow: Overflow = "default",
+    src_scale: ValuesLike = None,
+    src_zero_point: ValuesLike = None,
+    mean: ValuesLike = None,
+    std: ValuesLike = None,
+    dst_scale: ValuesLike = None,
+    dst_zero_point: ValuesLike = None,
+    scale_axis: AxisName | None = None,
+    scale_block: ShapeLike | None = None,
+    flip: AxisName | Sequence[AxisName] | None = None,
+    src_offset: int | None = None,
 ) -> Plan:
     """Check a transfer and work out both of its ends, with no data. An extent may be -1."""
-    conversion = conversion_for(
-        make_request(
-            src_format,
-            dst_format,
-            src_dtype=src_dtype,
-            dst_dtype=dst_dtype,
-            src_shape=src_shape,
-            dst_shape=dst_shape,
-            logical_shape=logical_shape,
-            rounding=rounding,
-            overflow=overflow,
-        )
-    )
-    warn_caller(conversion.warnings)
-    return Plan(conversion)
+    return new_plan(*read_arguments(locals()))
 
 
 def supports(

@@ -9,8 +9,7 @@ import numpy as np
 from tilecast._dispatch import require
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, invalid_parameter, quote
-from tilecast._planner.placement import c_strides
-from tilecast._shapes import Shape, shape_mismatch, show_shape
+from tilecast._shapes import Shape
 from tilecast_kernels.dtypes import DType
 
 
@@ -167,57 +166,3 @@ def arrays_like(tensor: Any) -> Arrays:
     if (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
         return _CupyArrays(tensor)
     return _NUMPY
-
-
-class Source(NamedTuple):
-    """A contiguous buffer, and the strides of the stored extents in it unless they are C's."""
-
-    buffer: Any
-    strides: Shape | None
-
-
-def as_source(array: Any, stored: Shape, arrays: Arrays) -> Source:
-    """Only byte-swapped, reversed or misaligned data is copied; other strides join the plan."""
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="), order="K")
-    if not arrays.on_gpu and not array.flags.aligned:
-        array = array.copy()
-    if array.flags.c_contiguous:
-        return Source(array, None)
-    itemsize = array.itemsize
-    if any(stride < 0 or stride % itemsize for stride in array.strides):
-        return Source(array.copy(order="C"), None)
-    strides = tuple(stride // itemsize for stride in array.strides)
-    if array.shape != stored:
-        strides = tuple(stride * strides[0] for stride in c_strides(stored))
-    span = 1 + sum((extent - 1) * stride for extent, stride in zip(stored, strides, strict=True))
-    as_strided = arrays.module.lib.stride_tricks.as_strided
-    raw = array.view(f"u{itemsize}") if itemsize <= 8 else array
-    return Source(as_strided(raw, (span,), (itemsize,)), strides)
-
-
-def check_out(out: Any, source: Any, shape: Shape, dtype: DType, arrays: Arrays) -> Any:
-    """The view of `out` to write to."""
-    if not arrays.accepts_out(out):
-        raise _bad_out("a plain array of the input's library, on the input's device")
-    if tuple(out.shape) != shape:
-        raise shape_mismatch(
-            f"out has the shape {show_shape(tuple(out.shape))}, but the result has "
-            f"{show_shape(shape)}.",
-            shape,
-            tuple(out.shape),
-        )
-    if out.dtype != (wanted := arrays.result_dtype(dtype)):
-        raise _bad_out(f"of the result's dtype, {wanted}, not {out.dtype}")
-    view = arrays.view(out, "out")
-    if not view.flags.c_contiguous:
-        raise _bad_out("C-contiguous")
-    if not arrays.on_gpu and not view.flags.writeable:
-        raise _bad_out("writable")
-    if arrays.module.may_share_memory(view, source):
-        raise _bad_out("clear of the input's memory")
-    return view
-
-
-def _bad_out(requirement: str) -> TilecastError:
-    return invalid_parameter("out", f"out must be {requirement}.")

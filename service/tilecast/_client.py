@@ -13,14 +13,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilecast._arrays import arrays_like, check_out
+from tilecast._arrays import arrays_like
 from tilecast._buffers import Array
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._dtypes import DTypeLike
+from tilecast._engine.buffers import check_out, copy_into
 from tilecast._engine.conversion import conversion_for_array
 from tilecast._errors import TilecastError, from_problem, invalid_parameter, quote
 from tilecast._formats import npy
-from tilecast._planner.request import check_choice, describing, make_request
+from tilecast._planner.parameters import check_choice
+from tilecast._planner.request import describing, make_request
 from tilecast._shapes import ShapeLike, show_shape
 from tilecast_kernels.dtypes import DTYPES
 
@@ -137,22 +139,23 @@ class Client:
                 out = _allocate(arrays.empty, shape, dtype)
                 target = arrays.view(out, "out")
             else:
-                target = check_out(out, source, shape, dtype, arrays)
-            given = {**request._asdict(), "src_dtype": conversion.src.dtype, "backend": backend}
+                target = check_out(out, [source], shape, dtype, arrays)
+            given = {**request.parameters, "src_dtype": conversion.src.dtype, "backend": backend}
             query = {
                 name: show_shape(value) if isinstance(value, tuple) else value
                 for name, value in given.items()
                 if value is not None
             }
-            landing = np.empty(target.shape, target.dtype) if arrays.on_gpu else target
+            is_direct = target.flags.c_contiguous and not arrays.on_gpu
+            landing = target if is_direct else np.empty(target.shape, target.dtype)
             self._convert(
                 f"{self._path}?{urllib.parse.urlencode(query)}",
                 _as_npy(source.get() if arrays.on_gpu else source, conversion.src.dtype),
                 npy.header_for(shape, dtype),
                 landing.reshape(-1).view(np.uint8).data,
             )
-            if arrays.on_gpu:
-                target.set(landing)
+            if not is_direct:
+                copy_into(target, arrays.module.asarray(landing))
             return out
 
     def _convert(self, path: str, body: list[Any], header: bytes, result: memoryview) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilecast._errors import TilecastError, quote
 from tilecast._slips import meant
-from tilecast_kernels.dtypes import DTYPES, DType
+from tilecast_kernels.dtypes import DTYPES, PACKED, DType
 
 # Matched in any letter case, without underscores, and after one of the prefixes.
 SPELLINGS = {
@@ -45,7 +45,7 @@ AMBIGUOUS = {
     "f8": {"float64": "NumPy", "float8_e4m3fn": "some lists of 8-bit floats"},
 }
 NOT_IMPLEMENTED = (
-    "hifloat8", "hifloat4", "float4_e1m2", "float4_e2m1fn_x2", "float6_e2m3fn", "float6_e3m2fn",
+    "hifloat8", "hifloat4", "float4_e1m2", "float6_e2m3fn", "float6_e3m2fn",
     "float6_e2m3", "float6_e3m2", "F6_E2M3", "F6_E3M2", "float8_e3m4", "float8_e4m3",
     "float8_e4m3b11fnuz", "float128", "longdouble", "complex32", "chalf", "complex256", "int1",
     "uint1", "int2", "uint2", "qint8", "qint16", "qint32", "quint8", "quint16", "string", "bytes",
@@ -74,7 +74,7 @@ def _fold(spelling: str) -> str:
 
 _BY_SPELLING = {
     _fold(spelling): dtype
-    for name, dtype in DTYPES.items()
+    for name, dtype in (DTYPES | PACKED).items()
     for spelling in (name, *SPELLINGS.get(name, ()))
 }
 _NOT_IMPLEMENTED = frozenset(map(_fold, NOT_IMPLEMENTED))

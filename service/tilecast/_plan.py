@@ -5,18 +5,34 @@ from typing import Any
 import numpy as np
 
 from tilecast._engine.conversion import Conversion, conversion_for
+from tilecast._dispatch import BackendChoice
 from tilecast._engine.run import execute
-from tilecast._planner.request import Request
+from tilecast._engine.values import (
+    Operands,
+    Values,
+    ValuesLike,
+    check_values,
+    read_values,
+    with_values,
+)
+from tilecast._errors import invalid_parameter
+from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
-from tilecast._shapes import show_shape
+from tilecast._shapes import shape_mismatch, show_shape
+from tilecast._typing import method_keeps_array_type
+from tilecast._warnings import warn_caller
 from tilecast_kernels.program import Runner
 
 
 class Plan:
     """A checked transfer, made by `tilecast.plan`. Call it on an array; threads may share it."""
 
-    def __init__(self, conversion: Conversion) -> None:
+    def __init__(self, conversion: Conversion, values: Values | None = None) -> None:
         self._conversion = conversion
+        # Copies, so that a caller's later writes cannot get past the checks.
+        self._values = {r: v._replace(bits=v.bits.copy()) for r, v in (values or {}).items()}
+        with describing(conversion.request):
+            self._operands = check_values(conversion.transfer, self._values)
         self._shortcut: Runner | None = None
 
     @property
@@ -32,9 +48,26 @@ class Plan:
         return f"<Plan {' to '.join(ends)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return plan_for, (self._conversion.request,)
+        return plan_for, (self._conversion.request, self._values)
 
-    def __call__(self, array: Any, *, out: Any = None, backend: str = "auto") -> Any:
+    @method_keeps_array_type
+    def __call__(
+        self,
+        array: Any,
+        *,
+        out: Any = None,
+        backend: BackendChoice = "auto",
+        src_scale: ValuesLike = None,
+        src_zero_point: ValuesLike = None,
+        mean: ValuesLike = None,
+        std: ValuesLike = None,
+        dst_scale: ValuesLike = None,
+        dst_zero_point: ValuesLike = None,
+    ) -> Any:
+        """Any values that are given replace the plan's own, for this call."""
+        if replacements := read_values(locals()):
+            conversion, operands = self._replacing(replacements)
+            return execute(conversion, array, out, backend, operands=operands)[0]
         conversion = self._conversion
         transfer = conversion.transfer
         # For a small tensor the general checks would cost more than the conversion.
@@ -50,16 +83,50 @@ class Plan:
             result = np.empty(transfer.dst.shape, transfer.dst_dtype.numpy)
             self._shortcut({"src": array, "dst": result})
             return result
-        result, outcome = execute(conversion, array, out, backend)
+        result, outcome = execute(conversion, array, out, backend, operands=self._operands)
         if (
             (backend, outcome) == ("auto", ("numpy", None))
             and not transfer.checks_range
             and conversion.dst.nbytes
+            and not self._values
+            and conversion.request.src_offset is None
+            and not (transfer.src_storage.pitches or transfer.dst_storage.pitches)
+            and not (transfer.src_dtype.single or transfer.dst_dtype.single)
         ):
             self._shortcut = conversion.executable.runner("numpy")
         return result
 
+    def _replacing(self, replacements: Values) -> tuple[Conversion, Operands]:
+        request = self._conversion.request
+        with describing(request):
+            for role, value in replacements.items():
+                if role not in self._values:
+                    raise invalid_parameter(
+                        role,
+                        f"The plan was made without {role}, so a call cannot replace it.",
+                        f"Give tilecast.plan a {role} of the same shape.",
+                    )
+                if value.bits.shape != (shape := self._values[role].bits.shape):
+                    raise shape_mismatch(
+                        f"{role} has the shape {show_shape(value.bits.shape)}, but the plan was "
+                        f"made with {show_shape(shape)}.",
+                        shape,
+                        value.bits.shape,
+                        "A call can replace values only with others of the same shape.",
+                    )
+            values = {**self._values, **replacements}
+            conversion = conversion_for(with_values(request, values))
+            operands = check_values(conversion.transfer, values)
+        warn_caller(operands.warnings)
+        return conversion, operands
 
-def plan_for(request: Request) -> Plan:
+
+def new_plan(request: Request, values: Values) -> Plan:
+    plan = plan_for(request, values)
+    warn_caller(plan._conversion.warnings + plan._operands.warnings)
+    return plan
+
+
+def plan_for(request: Request, values: Values | None = None) -> Plan:
     """Pickled plans name this function, so it stays in this module."""
-    return Plan(conversion_for(request))
+    return Plan(conversion_for(request), values)

@@ -207,6 +207,6 @@ def forget_gpu():
     for cached in (
         device._compile,
         conversion.conversion_for,
-        conversion.strided_executable,
+        conversion._executable_for_views,
     ):
         cached.cache_clear()

@@ -8,7 +8,7 @@ import numpy as np
 import tilecast
 from benchmarks.suite import CASES, OTHER_CASES
 from tests.cuda.shim import Program
-from tilecast._planner.steps import lower
+from tilecast._planner.steps import Access, lower
 from tilecast_kernels import numpy_backend, program
 from tilecast_kernels.cuda.families import plan_launch
 from tilecast_kernels.cuda.launch import SECTOR
@@ -131,7 +131,7 @@ def random_steps(rng, size=60_000):
     for axis in sorted(range(len(shape)), key=lambda axis: -axis + 2 * rng.random()):
         strides[axis] = span * rng.choice((0, 1, 1, 1, 1, 1, 2, 3))
         span = max(span, strides[axis] * shape[axis] + rng.choice((0, 0, 1, 5)))
-    return lower(plan._conversion.transfer, tuple(strides)).steps
+    return lower(plan._conversion.transfer, Access(tuple(strides))).steps
 
 
 def random_jobs(seed, count):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 
 import tilecast
 from tests.support.errors import refusal
@@ -118,7 +119,7 @@ SQUARE = np.ones((4, 4), "float32")
     [
         (np.empty((4, 4), "float16"), "dtype"),
         (np.empty((4, 4), ">f4"), "dtype"),
-        (np.empty((4, 4), "float32", order="F"), "C-contiguous"),
+        (as_strided(np.empty(16, "float32"), (4, 4), (8, 4)), "no two elements share"),
         (np.frombuffer(bytes(64), "float32").reshape(4, 4), "writable"),
         (SQUARE, "clear of the input"),
         (SQUARE.tolist(), "array"),

@@ -44,7 +44,7 @@ def test_a_real_format_that_is_not_converted(name):
     assert isinstance(error.alternatives, list)
 
 
-@pytest.mark.parametrize("name", ["hifloat8", "DT_HIFLOAT8", "F6_E2M3", "torch.float4_e2m1fn_x2"])
+@pytest.mark.parametrize("name", ["hifloat8", "DT_HIFLOAT8", "F6_E2M3", "torch.complex32"])
 def test_a_real_dtype_that_is_not_converted(name):
     error = refused("not_implemented", dst_dtype=name)
     assert pair(error) == ("ND", "ND", "float32", name)
@@ -75,8 +75,8 @@ def test_a_plan_needs_a_dtype_a_shape_and_at_most_12_axes():
 
 
 def test_src_shape_must_be_the_arrays_own():
-    error = refused("shape_mismatch", src_shape=(3, 2))
-    assert (error.expected, error.actual) == ([3, 2], [1, 3, 1, 2])
+    error = refused("shape_mismatch", src_shape=(2, 3))
+    assert (error.expected, error.actual) == ([2, 3], [1, 3, 1, 2])
 
 
 def test_overflow_is_located_in_logical_order():

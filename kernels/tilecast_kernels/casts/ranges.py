@@ -114,3 +114,12 @@ def find_misfits(bits: Any, cast: Cast, halves: int = 1) -> tuple[int, int | Non
             count += int(misfits.sum())
             first = start // halves + int(misfits.argmax()) if first is None else first
     return count, first
+
+
+def find_wide_nibbles(bits: Any, signed: bool) -> tuple[int, int | None]:
+    """As `find_misfits`, for bytes whose high nibble is neither zero nor a sign extension."""
+    if not bits.size or int(bits.max()) <= 0xF:
+        return 0, None
+    wide = (bits > 0xF) & (bits < 0xF8) if signed else bits > 0xF
+    count = int(wide.sum())
+    return count, int(wide.argmax()) if count else None

@@ -9,10 +9,11 @@ from tilecast._checkpoints.globs import Globs
 from tilecast._errors import TilecastError, closest, invalid_parameter, quote, with_context
 from tilecast._files import disk
 from tilecast._files.opening import not_found
+from tilecast._planner.parameters import TRANSFER_PARAMETERS
 from tilecast._planner.request import Request, check_request, make_request
 from tilecast_kernels import stopping
 
-_KEYS = ("include", "exclude", *Request._fields)
+_KEYS = ("include", "exclude", *TRANSFER_PARAMETERS)
 _MAX_FILE_BYTES = 1 << 24
 _READING = "read the rules"
 

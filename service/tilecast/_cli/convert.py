@@ -9,7 +9,8 @@ from tilecast._cli.options import Text, flag
 from tilecast._cli.output import progress, warn
 from tilecast._cli.tensors import warn_of_skipped
 from tilecast._errors import invalid_parameter, with_context
-from tilecast._planner.request import Request, check_choice, check_request, describing, make_request
+from tilecast._planner.parameters import TRANSFER_PARAMETERS, check_choice
+from tilecast._planner.request import Request, check_request, describing, make_request
 
 if TYPE_CHECKING:
     from tilecast._files.stream import Convert
@@ -85,7 +86,7 @@ def _on_server(url: str, api_key: str | None, backend: str) -> "Convert":
     client = Client(url, api_key=api_key)
     return lambda conversion, values, out: client.transform(
         values,
-        **conversion.request._asdict(),
+        **{name: getattr(conversion.request, name) for name in TRANSFER_PARAMETERS},
         out=out.view(DTYPES[conversion.dst.dtype].numpy),
         backend=backend,
     )

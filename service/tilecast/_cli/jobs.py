@@ -8,7 +8,8 @@ from tilecast._checkpoints.job import Job, Outcome
 from tilecast._cli.output import counted, progress, say, warn
 from tilecast._dispatch import BACKEND_CHOICES, require
 from tilecast._files import disk
-from tilecast._planner.request import Request, check_choice, describing
+from tilecast._planner.parameters import check_choice
+from tilecast._planner.request import Request, describing
 from tilecast._sizes import show_bytes
 from tilecast._warnings import TilecastWarning
 

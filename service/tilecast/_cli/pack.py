@@ -8,7 +8,8 @@ import typer
 from tilecast._cli import options
 from tilecast._cli.options import Text, flag
 from tilecast._errors import invalid_parameter, with_context
-from tilecast._planner.request import Request, check_choice, describing
+from tilecast._planner.parameters import TRANSFER_PARAMETERS, check_choice
+from tilecast._planner.request import Request, describing
 
 if TYPE_CHECKING:
     from tilecast._checkpoints.rules import Rule
@@ -67,7 +68,7 @@ def pack(
     """
     from tilecast._checkpoints.rules import make_rule, read_rules
 
-    keys = ("include", "exclude", *Request._fields)
+    keys = ("include", "exclude", *TRANSFER_PARAMETERS)
     given = {key: context.params[key] for key in keys if context.params[key] not in (None, (), [])}
     if rules is not None and given:
         name = next(iter(given))

@@ -1,27 +1,24 @@
 """A checked transfer with the steps that carry it out, and the cache of them."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from tilecast._dispatch import Executable
-from tilecast._dtypes import stored_dtype
-from tilecast._errors import TilecastError, invalid_parameter
+from tilecast._engine.buffers import raw_access
+from tilecast._engine.fitting import holding, request_for_array
+from tilecast._engine.ranges import HOST_BAND
+from tilecast._errors import invalid_parameter
 from tilecast._planner.request import Request, describing
-from tilecast._planner.steps import lower
+from tilecast._planner.steps import AS_DESCRIBED, Access, lower
 from tilecast._planner.transfer import resolve
 from tilecast._planner.warnings import warnings_for
-from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch, shapes_agree, show_shape
-from tilecast_kernels.dtypes import DType
+from tilecast._shapes import UNKNOWN, Shape, show_shape
 from tilecast_kernels.lazy import cached_property
-from tilecast_kernels.program import Program
 
 _CACHED_CONVERSIONS = 256
-
-
-def executable_for(program: Program) -> Executable:
-    return Executable(program, program.steps[0].src_nbytes + program.steps[-1].dst_nbytes)
 
 
 class Conversion:
@@ -32,24 +29,44 @@ class Conversion:
         self.transfer = resolve(request)
         self.src = self.transfer.src
         self.dst = self.transfer.dst
-        self.warnings = warnings_for(self.transfer)
+        self.warnings = warnings_for(self.transfer, request)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return conversion_for, (self.request,)
 
     @cached_property
     def executable(self) -> Executable:
-        """For dense arrays, and a tensor that is not empty."""
-        return executable_for(lower(self.transfer))
+        """For arrays that lie as described, and a tensor that is not empty."""
+        return Executable(lower(self.transfer), self.traffic)
+
+    def executable_for(self, src: Access, dst: Access) -> Executable:
+        if src == dst == AS_DESCRIBED:
+            return self.executable
+        return _executable_for_views(self, src, dst)
+
+    @property
+    def traffic(self) -> int:
+        """Bytes read plus written."""
+        ends = self.transfer.src_storage, self.transfer.dst_storage
+        return sum(math.prod(end.shape) * end.dtype.itemsize for end in ends)
 
     @cached_property
     def scratch_nbytes(self) -> int:
-        """The memory that a run may take, besides the source and the result."""
+        """The memory that a run on dense arrays or raw bytes may take, besides those."""
         if 0 in self.dst.shape:
             return 0
-        steps = self.executable.program.steps
-        between = sum(step.dst_nbytes for step in steps[:-1])
-        return between + (steps[0].src_nbytes if self.transfer.checks_range else 0)
+        transfer = self.transfer
+        src_forms = {AS_DESCRIBED, raw_access(transfer.src_dtype)}
+        dst_forms = {AS_DESCRIBED, raw_access(transfer.dst_dtype)}
+        programs = [self.executable_for(s, d).program for s in src_forms for d in dst_forms]
+        nbytes = max(program.scratch_nbytes for program in programs)
+        if not transfer.checks_range:
+            return nbytes
+        count = math.prod(transfer.shared_shape)
+        if all(len(program.steps) == 1 for program in programs):
+            count = min(count, 2 * HOST_BAND)
+        checked = transfer.cast.working if transfer.operands else transfer.src_dtype
+        return nbytes + count * checked.itemsize
 
 
 @functools.lru_cache(maxsize=_CACHED_CONVERSIONS)
@@ -57,22 +74,20 @@ def conversion_for(request: Request) -> Conversion:
     return Conversion(request)
 
 
-@functools.lru_cache(maxsize=_CACHED_CONVERSIONS // 4)
-def strided_executable(conversion: Conversion, strides: Shape) -> Executable:
-    return executable_for(lower(conversion.transfer, strides))
+@functools.lru_cache(maxsize=_CACHED_CONVERSIONS)
+def _executable_for_views(conversion: Conversion, src: Access, dst: Access) -> Executable:
+    return Executable(lower(conversion.transfer, src, dst), conversion.traffic)
 
 
 def conversion_for_array(request: Request, shape: Shape, dtype: np.dtype[Any]) -> Conversion:
     """For data that brings its own shape and dtype, as an array or a `.npy` header does."""
-    with describing(request._replace(src_dtype=request.src_dtype or dtype.name)):
-        src_dtype = stored_dtype(dtype, request.src_dtype)
-        stated = request.src_shape
-        if stated is not None and not shapes_agree(stated, shape):
-            if shape != (product(stated),):
-                raise wrong_array_shape(stated, shape, src_dtype, "src_shape is")
-            shape = stated
-        bound = request._replace(src_dtype=src_dtype.name, src_shape=shape)
-        return require_known(conversion_for(bound))
+    try:
+        conversion = require_known(conversion_for(request_for_array(request, shape, dtype)))
+        holding(conversion.transfer, request.src_offset, shape, dtype, "src_shape is")
+    except Exception:
+        with describing(request._replace(src_dtype=request.src_dtype or dtype.name)):
+            raise
+    return conversion
 
 
 def require_known(conversion: Conversion) -> Conversion:
@@ -91,9 +106,3 @@ def require_known(conversion: Conversion) -> Conversion:
                 "Only a plan takes -1; to convert data, give every extent.",
             )
     return conversion
-
-
-def wrong_array_shape(expected: Shape, actual: Shape, dtype: DType, claim: str) -> TilecastError:
-    detail = f"The data has the shape {show_shape(actual)}, but {claim} {show_shape(expected)}."
-    hint = "In an array, each 4-bit value takes a whole byte." if dtype.bits == 4 else None
-    return shape_mismatch(detail, expected, actual, hint)

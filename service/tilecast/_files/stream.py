@@ -17,7 +17,7 @@ from tilecast._files.reading import Reader, Scratch
 from tilecast._files.tensor import naming, read_values
 from tilecast._formats import raw
 from tilecast._formats.record import Tensor
-from tilecast._planner.request import check_choice
+from tilecast._planner.parameters import check_choice
 from tilecast._planner.transfer import Descriptor
 from tilecast_kernels import stopping
 from tilecast_kernels.dtypes import DTYPES

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._errors import TilecastError, closest, quote
-from tilecast._planner.request import OVERFLOWS, ROUNDINGS, check_choice
+from tilecast._planner.parameters import OVERFLOWS, ROUNDINGS, check_choice
 
 _MAX_QUERY_BYTES = 1 << 14
 

@@ -61,6 +61,18 @@ def dense(shape: Shape) -> Stage:
     return Stage(shape, tuple((Digit(axis),) for axis in range(len(shape))))
 
 
+class Gaps(NamedTuple):
+    """The options that leave room after rows and planes; storage.py applies them."""
+
+    pitch: int | None = None
+    align: int | None = None
+    w_stride: int | None = None
+    plane_align: int | None = None
+
+
+NO_GAPS = Gaps()
+
+
 @dataclass(frozen=True)
 class Layout:
     name: str
@@ -71,12 +83,15 @@ class Layout:
     fold: Literal["groups", "c04", None] = None
     c0: int | None = None
     groups: int | None = None
+    transposed: bool = False  # A matrix format's rows are the matrix's columns.
+    gaps: Gaps = NO_GAPS
 
-    @property
+    @cached_property
     def text(self) -> str:
         """The name with every resolved option, which parses back to this layout."""
-        options = (("c0", self.c0), ("groups", self.groups))
-        return self.name + "".join(f":{key}={value}" for key, value in options if value)
+        options = {"c0": self.c0, "groups": self.groups, "transposed": int(self.transposed)}
+        options |= self.gaps._asdict()
+        return self.name + "".join(f":{key}={value}" for key, value in options.items() if value)
 
     @property
     def positional(self) -> bool:
@@ -101,10 +116,26 @@ class Layout:
     def has_group_axis(self) -> bool:
         return self.named and "g" in self.axes
 
+    @cached_property
+    def row_dimension(self) -> int | None:
+        """Which stored extent is H, where H has one to itself."""
+        dimensions = _DIMENSION.findall(self.pattern)
+        return dimensions.index("h") if self.named and "h" in dimensions else None
+
     @property
+    def has_rows(self) -> bool:
+        """Without H, the rows of a plain tensor are the runs along its last stored axis."""
+        return self.row_dimension is not None or not self.blocked
+
+    @cached_property
     def options(self) -> tuple[str, ...]:
-        c0 = ("c0",) if "C0" in self.pattern else ()
-        return (*c0, "groups") if self.fold == "groups" or self.has_group_axis else c0
+        """Those that change where elements lie. A layout that has rows also takes gaps."""
+        takes = {
+            "c0": "C0" in self.pattern,
+            "groups": self.fold == "groups" or self.has_group_axis,
+            "transposed": self.positional and self.blocked,
+        }
+        return tuple(option for option, taken in takes.items() if taken)
 
     def axis_names(self, rank: int) -> list[str]:
         if self.positional:
@@ -113,7 +144,8 @@ class Layout:
         return list(self.axes.upper() if self.named else self.axes)
 
     def dimensions(self, rank: int) -> Dimensions:
-        return parse_pattern(self.pattern.replace("C0", str(self.c0)), self.axes, rank)
+        axes = self.axes[::-1] if self.transposed else self.axes
+        return parse_pattern(self.pattern.replace("C0", str(self.c0)), axes, rank)
 
     @property
     def stored_order(self) -> tuple[int, ...]:

@@ -5,12 +5,17 @@ import functools
 import re
 
 from tilecast._errors import invalid_parameter, quote
-from tilecast._layouts.model import MAX_BLOCK, Layout
+from tilecast._layouts.model import MAX_BLOCK, Gaps, Layout
 from tilecast._layouts.names import layout_named
 from tilecast_kernels.dtypes import DType
 
 _MAX_TEXT = 256
-_OPTION_LIMITS = {"c0": MAX_BLOCK, "groups": 2**31 - 1}
+_OPTION_RANGES = {
+    "c0": (1, MAX_BLOCK),
+    "groups": (1, 2**31 - 1),
+    "transposed": (0, 1),
+    **dict.fromkeys(Gaps._fields, (1, 2**48)),
+}
 
 
 def parse_format(text: str, parameter: str = "src_format") -> Layout:
@@ -33,20 +38,32 @@ def _parse(text: str, parameter: str) -> Layout:
     groups = values.get("groups")
     if groups == 1 and not layout.has_group_axis:
         groups = None
-    return dataclasses.replace(layout, c0=values.get("c0"), groups=groups)
+    gaps = Gaps(*map(values.get, Gaps._fields))
+    if gaps.pitch and (gaps.align or gaps.w_stride):
+        raise invalid_parameter(
+            parameter,
+            f"{parameter} gives the length of a row twice: as pitch, and by "
+            f"{'align' if gaps.align else 'w_stride'}.",
+            "Keep one of them.",
+        )
+    transposed = bool(values.get("transposed"))
+    return dataclasses.replace(
+        layout, c0=values.get("c0"), groups=groups, transposed=transposed, gaps=gaps
+    )
 
 
 def _option(option: str, layout: Layout, parameter: str) -> tuple[str, int]:
     key, _, value = (part.strip() for part in option.lower().partition("="))
-    if key not in layout.options:
-        takes = " and ".join(f":{name}=N" for name in layout.options) or "no options"
+    known = layout.options + (Gaps._fields if layout.has_rows else ())
+    if key not in known:
+        takes = ", ".join(f":{name}=N" for name in known) or "no options"
         raise invalid_parameter(
             parameter, f"{layout.name} has no option {quote(key)}.", f"It takes {takes}."
         )
-    limit = _OPTION_LIMITS[key]
-    if not re.fullmatch("[0-9]+", value) or not 1 <= int(value) <= limit:
+    least, most = _OPTION_RANGES[key]
+    if not re.fullmatch("[0-9]+", value) or not least <= int(value) <= most:
         raise invalid_parameter(
-            parameter, f"{key} must be a whole number from 1 to {limit}, not {quote(value)}."
+            parameter, f"{key} must be a whole number from {least} to {most}, not {quote(value)}."
         )
     return key, int(value)
 
@@ -60,5 +77,6 @@ def with_default_c0(layout: Layout, dtype: DType, parameter: str) -> Layout:
             f"{layout.name} has no default block size.",
             f"Name it, as in {layout.name}:c0=4.",
         )
-    c0 = 512 // dtype.bits if layout.c0_default == "row" else max(16, 256 // dtype.bits)
+    bits = (dtype.single or dtype).bits
+    c0 = 512 // bits if layout.c0_default == "row" else max(16, 256 // bits)
     return dataclasses.replace(layout, c0=c0)

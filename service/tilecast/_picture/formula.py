@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from tilecast._layouts.model import NAMED_AXES, Digit, Stage
+from tilecast._layouts.placement import c_strides
 from tilecast._picture.memory import Memory, offset_terms, stored_digits
-from tilecast._planner.placement import c_strides
 
 Terms = Iterable[tuple[Digit, int]]
 

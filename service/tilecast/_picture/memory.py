@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilecast._layouts.model import Digit, Stage
+from tilecast._layouts.placement import Placement, c_strides, place
 from tilecast._layouts.stages import stages
 from tilecast._planner.axes import Side
-from tilecast._planner.placement import Placement, c_strides, place
 from tilecast._shapes import Shape
 
 Integers = np.ndarray[Any, np.dtype[np.int64]]
@@ -116,7 +116,7 @@ class Memory:
             if number:
                 offsets = combinations(stored, c_strides(self.stages[number - 1].stored_shape))
                 own = _unravel(offsets, stage.shape)
-            for axis, (extent, padded, _) in enumerate(self.placements[number].axes):
+            for axis, (extent, padded, *_) in enumerate(self.placements[number].axes):
                 if own[axis].max() == extent - 1:
                     padding = np.arange(min(padded - extent, -extent % reach)) + extent
                     own[axis] = np.concatenate([own[axis], padding])

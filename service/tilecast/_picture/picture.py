@@ -14,7 +14,8 @@ from tilecast._picture.colours import Colouring, choose_colouring
 from tilecast._picture.formula import formula
 from tilecast._picture.memory import Memory
 from tilecast._picture.window import PAGE_AREA, Arrangement, choose_window
-from tilecast._planner.request import check_choice, describing
+from tilecast._planner.parameters import check_choice
+from tilecast._planner.request import describing
 from tilecast._planner.transfer import Descriptor, Transfer
 from tilecast._shapes import Shape, ShapeLike, parse_shape, show_shape
 

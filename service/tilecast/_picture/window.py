@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilecast._layouts.model import MAX_BLOCK
+from tilecast._layouts.placement import c_strides
 from tilecast._picture.memory import Integers, Memory, combinations, stored_digits
-from tilecast._planner.placement import c_strides
 from tilecast._shapes import Shape
 
 # In cells, with the room that each grid's labels take.

@@ -1,21 +1,36 @@
-"""The vocabulary that Python calls, queries and flags share, and the checks that need no shape."""
+"""What a caller asks for, and the checks that need no shape."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+from types import TracebackType
+from typing import Any, NamedTuple
 
-from tilecast._dtypes import DTypeLike, dtype_spelling, parse_dtype
+from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, invalid_parameter, quote, with_context
 from tilecast._layouts.model import Layout
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.axes import match_axes
-from tilecast._shapes import Shape, ShapeLike, parse_shape
+from tilecast._planner.parameters import (
+    OVERFLOWS,
+    PARAMETERS,
+    READERS,
+    ROUNDINGS,
+    AxisName,
+    check_choice,
+)
+from tilecast._shapes import Shape
+from tilecast_kernels.casts.policy import Role
 from tilecast_kernels.dtypes import DTYPES, DType
 
-ROUNDINGS = ("trunc", "nearest")
-OVERFLOWS = ("default", "saturate", "ieee", "error")
 _SHOWN_NAME = 64
-_READING = "read the request"
+READING = "read the request"
+
+
+class GivenValue(NamedTuple):
+    """All that planning sees of a scale, zero point, mean or std."""
+
+    role: Role
+    dtype: str
+    shape: Shape
+    on_gpu: bool = False
 
 
 class Request(NamedTuple):
@@ -30,6 +45,17 @@ class Request(NamedTuple):
     logical_shape: Shape | None = None
     rounding: str | None = None
     overflow: str | None = None
+    scale_axis: AxisName | None = None
+    scale_block: Shape | None = None
+    flip: tuple[AxisName, ...] | None = None
+    src_offset: int | None = None
+    values: tuple[GivenValue, ...] = ()
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """Those that were given, except the values."""
+        fields = self._asdict().items()
+        return {name: value for name, value in fields if name in PARAMETERS and value is not None}
 
     @property
     def operation(self) -> str:
@@ -38,7 +64,7 @@ class Request(NamedTuple):
             if src != dst or self.dst_dtype is None:
                 return f"{_shown(src)} to {_shown(dst)}"
         if self.src_dtype is None and self.dst_dtype is None:
-            return _READING
+            return READING
         return self.cast_operation
 
     @property
@@ -52,49 +78,38 @@ def _shown(name: str) -> str:
 
 
 def make_request(
-    src_format: str | None = None,
-    dst_format: str | None = None,
-    *,
-    src_dtype: DTypeLike | None = None,
-    dst_dtype: DTypeLike | None = None,
-    src_shape: ShapeLike | None = None,
-    dst_shape: ShapeLike | None = None,
-    logical_shape: ShapeLike | None = None,
-    rounding: str | None = None,
-    overflow: str | None = None,
+    src_format: str | None = None, dst_format: str | None = None, **others: Any
 ) -> Request:
-    texts = {
-        "src_format": src_format,
-        "dst_format": dst_format,
-        "rounding": rounding,
-        "overflow": overflow,
-    }
+    """From any parameters but the values, as callers give them. None stands for absent."""
+    given = {"src_format": src_format, "dst_format": dst_format, **others}
     try:
-        for parameter, text in texts.items():
-            if text is not None and not isinstance(text, str):
-                raise invalid_parameter(parameter, f"{parameter} must be text, not {quote(text)}.")
         return Request(
-            src_format,
-            dst_format,
-            None if src_dtype is None else dtype_spelling(src_dtype, "src_dtype"),
-            None if dst_dtype is None else dtype_spelling(dst_dtype, "dst_dtype"),
-            None if src_shape is None else parse_shape(src_shape, "src_shape"),
-            None if dst_shape is None else parse_shape(dst_shape, "dst_shape"),
-            None if logical_shape is None else parse_shape(logical_shape, "logical_shape"),
-            rounding,
-            overflow,
+            **{
+                name: READERS[PARAMETERS[name].kind](value, name)
+                for name, value in given.items()
+                if value is not None
+            }
         )
     except TilecastError as error:
-        with_context(error, _READING)
+        with_context(error, READING)
         raise
 
 
-@contextlib.contextmanager
-def describing(request: Request) -> Iterator[None]:
+class describing:
     """Say in any refusal what was being done."""
-    try:
-        yield
-    except TilecastError as error:
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if not isinstance(error, TilecastError):
+            return
+        request = self._request
         names_the_pair = error.code in ("unsupported_transfer", "not_implemented")
         pair = {
             "src_format": request.src_format or "ND",
@@ -103,7 +118,6 @@ def describing(request: Request) -> Iterator[None]:
             "dst_dtype": request.dst_dtype or request.src_dtype,
         }
         with_context(error, request.operation, **(pair if names_the_pair else {}))
-        raise
 
 
 def read_layouts(request: Request) -> tuple[Layout, Layout | None]:
@@ -136,7 +150,8 @@ def read_dtypes(request: Request) -> tuple[DType | None, DType | None]:
         )
     check_choice("rounding", request.rounding, ROUNDINGS)
     check_choice("overflow", request.overflow, OVERFLOWS)
-    if request.rounding is not None and dst and dst.component.format:
+    _check_values(request, dst)
+    if request.rounding is not None and dst and value_dtype(dst).format:
         raise invalid_parameter(
             "rounding",
             f"rounding is for casts to integers, and the target is {dst.name}.",
@@ -150,10 +165,39 @@ def _castable(src: DType, dst: DType) -> bool:
     return (src.kind == "complex") == (dst.kind == "complex")
 
 
-def check_choice(parameter: str, value: object, choices: tuple[str, ...]) -> None:
-    if value is not None and not (isinstance(value, str) and value in choices):
-        hint = f"Use {', '.join(choices[:-1])} or {choices[-1]}."
-        raise invalid_parameter(parameter, f"{parameter} cannot be {quote(value)}.", hint)
+def value_dtype(dtype: DType) -> DType:
+    """What a cast sees: each half of a complex value, or each value of a packed pair."""
+    return dtype.single or dtype.component
+
+
+def _check_values(request: Request, dst: DType | None) -> None:
+    roles = [value.role for value in request.values]
+    if not roles:
+        for name in ("scale_axis", "scale_block"):
+            if getattr(request, name) is not None:
+                detail = f"{name} is given, but no scale or zero point for it to apply to."
+                raise invalid_parameter(
+                    name, detail, "Give src_scale or dst_scale, or leave it out."
+                )
+        return
+    if request.dst_dtype is None or dst is None:
+        raise invalid_parameter(
+            "dst_dtype",
+            f"{roles[0]} changes the values, so their dtype is no longer the source's.",
+            "Give dst_dtype, such as float32.",
+        )
+    if dst.kind == "complex":
+        raise invalid_parameter(
+            roles[0],
+            f"{roles[0]} is for real values, and these are {dst.name}.",
+            "A complex value is two floats: view one as the other, with a last axis of 2.",
+        )
+    if "dst_zero_point" in roles and value_dtype(dst).kind not in ("int", "uint"):
+        raise invalid_parameter(
+            "dst_zero_point",
+            f"dst_zero_point is for integers, and the target is {dst.name}.",
+            "Leave it out. To subtract from the values, give mean.",
+        )
 
 
 def check_request(request: Request) -> None:

@@ -1,12 +1,35 @@
 """The transfers that are legal but almost surely not what was meant."""
 
 from tilecast._layouts.model import Layout
+from tilecast._planner.request import Request
 from tilecast._planner.transfer import Transfer
 from tilecast._warnings import TilecastWarning
 
 
-def warnings_for(transfer: Transfer) -> tuple[TilecastWarning, ...]:
+def warnings_for(transfer: Transfer, request: Request) -> tuple[TilecastWarning, ...]:
     src, dst = transfer.src_side.layout, transfer.dst_side.layout
+    return order_warnings(src, dst) + _last_axis_warnings(src, request)
+
+
+def _last_axis_warnings(src: Layout, request: Request) -> tuple[TilecastWarning, ...]:
+    """To a NumPy user, -1 is the array's last axis."""
+    named = {"flip": request.flip or (), "scale_axis": (request.scale_axis,)}
+    parameter = next((name for name, axes in named.items() if -1 in axes), None)
+    if parameter is None or not _reorders(src) or src.stored_order[-1] == len(src.axes) - 1:
+        return ()
+    names = src.axis_names(0)
+    return (
+        TilecastWarning(
+            "axis_order",
+            f"In {parameter}, -1 is {names[-1]}: indexes count the axes in the order "
+            f"{', '.join(names)}, not as {src.name} stores them.",
+            f"Give the letter: {names[src.stored_order[-1]]} for the last stored axis, or "
+            f"{names[-1]} to keep this meaning.",
+        ),
+    )
+
+
+def order_warnings(src: Layout, dst: Layout) -> tuple[TilecastWarning, ...]:
     if _reorders(src) and _ignores_order(dst, src):
         return (_order_ignored("src_format", src, dst),)
     if (_reorders(dst) or dst.named) and _ignores_order(src, dst):

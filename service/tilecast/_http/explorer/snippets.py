@@ -29,7 +29,7 @@ def result_name(conversion: Conversion, upload: Upload) -> str:
 
 
 def _arguments(conversion: Conversion, backend: str) -> dict[str, str | Shape]:
-    given = {**conversion.request._asdict(), "backend": None if backend == "auto" else backend}
+    given = {**conversion.request.parameters, "backend": None if backend == "auto" else backend}
     return {name: value for name, value in given.items() if value is not None}
 
 

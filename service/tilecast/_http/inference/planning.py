@@ -14,7 +14,8 @@ from tilecast._http.exchange import Exchange
 from tilecast._http.inference import values
 from tilecast._http.inference.documents import InferRequest, Input, RequestedOutput, SharedMemory
 from tilecast._http.query import VOCABULARY, bad_parameter, check_names
-from tilecast._planner.request import Request, check_choice, check_request, make_request
+from tilecast._planner.parameters import check_choice
+from tilecast._planner.request import Request, check_request, make_request
 from tilecast._shapes import Shape, parse_shape
 from tilecast_kernels.arithmetic import round_up
 
