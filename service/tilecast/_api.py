@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilecast._dtypes import DTypeLike
 from tilecast._dispatch import BackendChoice
+from tilecast._dtypes import DTypeLike
 from tilecast._engine.run import transform_tensor
 from tilecast._engine.values import ValuesLike, read_arguments
 from tilecast._errors import TilecastError

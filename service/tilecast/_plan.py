@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tilecast._engine.conversion import Conversion, conversion_for
 from tilecast._dispatch import BackendChoice
+from tilecast._engine.conversion import Conversion, conversion_for
 from tilecast._engine.run import execute
 from tilecast._engine.values import (
     Operands,

@@ -32,7 +32,7 @@ def _trials() -> Iterator[tuple[Any, dict[str, Any], Any]]:
     yield x, {"dst_dtype": "float64"}, x.astype(np.float64)
 
 
-def _self_check(backend: str) -> str | None:
+def _self_check(backend: Any) -> str | None:
     for source, options, expected in _trials():
         try:
             result = transform(source, backend=backend, **options)

@@ -36,7 +36,9 @@ def with_flags(names: Iterable[str]) -> Callable[[Command], Command]:
             return command(given=given, **flags)
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        added = [inspect.Parameter(n, keyword, default=None, annotation=_flag_for(n)) for n in names]
+        added = [
+            inspect.Parameter(n, keyword, default=None, annotation=_flag_for(n)) for n in names
+        ]
         parameters = []
         for own in inspect.signature(command).parameters.values():
             parameters += added if own.name == "given" else [own.replace(kind=keyword)]
