@@ -2,15 +2,19 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilecast._dispatch import require
+from tilecast._dispatch import gpu_faults_as_refusals, require
 from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._shapes import Shape
+from tilecast._tracing import why_untraceable
 from tilecast_kernels.dtypes import DType
+
+_CUPY_BFLOAT16_NUMPY = "2.1.2"
 
 
 class Arrays:
@@ -43,8 +47,11 @@ class Arrays:
     def accepts_out(self, out: Any) -> bool:
         return isinstance(out, np.ndarray)
 
+    def will_write(self, out: Any) -> None:
+        """Tell the library that the caller's `out` is about to change."""
+
     def current(self) -> contextlib.AbstractContextManager[object]:
-        """Make the caller's device and stream current."""
+        """Make the caller's device and stream current. All that touches a GPU belongs inside."""
         return contextlib.nullcontext()
 
     @property
@@ -79,15 +86,23 @@ class _CupyArrays(Arrays):
         return self.module.empty(shape, self.result_dtype(dtype))
 
     def result_dtype(self, dtype: DType) -> Any:
+        if dtype.name == "bfloat16" and np.lib.NumpyVersion(np.__version__) < _CUPY_BFLOAT16_NUMPY:
+            raise TilecastError(
+                "backend_unavailable",
+                f"CuPy has no bfloat16 with NumPy {np.__version__}.",
+                component="cuda",
+                hint=f"Install NumPy {_CUPY_BFLOAT16_NUMPY} or later.",
+            )
         # Of ml_dtypes' types CuPy has only bfloat16; the others travel as bytes.
         return dtype.numpy if dtype.in_numpy or dtype.itemsize > 1 else dtype.raw
 
     def accepts_out(self, out: Any) -> bool:
         return isinstance(out, self.module.ndarray) and out.device == self._device
 
-    def current(self) -> contextlib.AbstractContextManager[object]:
-        device: contextlib.AbstractContextManager[object] = self.module.cuda.Device(self._device.id)
-        return device
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        with gpu_faults_as_refusals(), self.module.cuda.Device(self._device.id):
+            yield
 
 
 class _TorchTensors(Arrays):
@@ -105,6 +120,13 @@ class _TorchTensors(Arrays):
                 f"{parameter} is not a dense torch tensor on the CPU or a CUDA device.",
                 "Make it one, with .cpu(), .to_dense() or .int_repr().",
             )
+        if reason := why_untraceable(tensor):
+            raise invalid_parameter(
+                parameter,
+                f"{parameter} cannot be converted here: {reason}.",
+                "Call tilecast before or after the traced function. Only torch.compile can "
+                "have the call inside, as a graph break.",
+            )
         tensor = tensor.detach().resolve_conj().resolve_neg()
         # DLPack consumers know neither bfloat16 nor float8.
         if tensor.dtype not in (torch.complex64, torch.complex128):
@@ -119,7 +141,12 @@ class _TorchTensors(Arrays):
         return getattr(self._torch, "uint8" if dtype.bits == 4 else dtype.name, self._torch.uint8)
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
-        return self._torch.empty(shape, dtype=self.result_dtype(dtype), device=self._device)
+        try:
+            return self._torch.empty(shape, dtype=self.result_dtype(dtype), device=self._device)
+        except RuntimeError as error:
+            if self.on_gpu:
+                raise
+            raise MemoryError(str(error)) from error  # On the CPU, torch has no class for it.
 
     def accepts_out(self, out: Any) -> bool:
         return (
@@ -128,24 +155,28 @@ class _TorchTensors(Arrays):
             and not (out.is_conj() or out.is_neg() or out.requires_grad)
         )
 
+    def will_write(self, out: Any) -> None:
+        # So that `backward` refuses, as after `copy_`, where it has saved the old values.
+        self._torch.autograd.graph.increment_version(out)
+
     def current(self) -> contextlib.AbstractContextManager[object]:
-        stack = contextlib.ExitStack()
-        if self.on_gpu:
-            require("cuda")  # Which also imports CuPy.
-            cuda = self.module.cuda
-            stream = _ForeignStream(self._torch.cuda.current_stream(self._device).cuda_stream)
-            stack.enter_context(cuda.Device(self._device.index))
-            stack.enter_context(cuda.Stream.from_external(stream))
-        return stack
+        return self._on_its_gpu() if self.on_gpu else contextlib.nullcontext()
 
+    @contextlib.contextmanager
+    def _on_its_gpu(self) -> Iterator[None]:
+        cuda = self._torch.cuda
+        # torch keeps a current device of its own. Setting that sets CuPy's too, and unlike
+        # CuPy, torch makes no context on an unused GPU when it sets the device back.
+        with gpu_faults_as_refusals(), cuda.device(self._device):
+            require("cuda")
+            from tilecast_kernels.cuda.current import as_guest
 
-class _ForeignStream(NamedTuple):
-    """Speaks the CUDA stream protocol for versions of torch that do not."""
+            with as_guest(cuda.current_stream(self._device).cuda_stream, self._allocate):
+                yield
 
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
+    def _allocate(self, nbytes: int) -> tuple[int, object]:
+        block = self._torch.empty(nbytes, dtype=self._torch.uint8, device=self._device)
+        return block.data_ptr(), block
 
 
 def _not_an_array(tensor: Any, parameter: str) -> TilecastError:

@@ -1,8 +1,10 @@
 """Choose a backend for a program, and fall back where the caller allows it."""
 
+import contextlib
 import importlib
 import logging
 import os
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Protocol, cast, get_args
 
 from tilecast._errors import Code, TilecastError, invalid_parameter, quote
@@ -121,7 +123,7 @@ class Executable:
             self.runner(name)(buffers)
         except faults.GpuError as error:
             if backend != "auto" or on_gpu:
-                raise gpu_refusal(error, on_gpu) from error
+                raise _gpu_refusal(error, on_gpu) from error
             name = _choose_cpu(self.traffic)
             logger.warning("The GPU gave up (%s: %s); using %s.", error.fault, error, name)
             self.runner(name)(buffers)
@@ -129,11 +131,23 @@ class Executable:
         return Outcome(name)
 
 
-def gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
+@contextlib.contextmanager
+def gpu_faults_as_refusals() -> Iterator[None]:
+    """For all work on a caller's device arrays: allocations and copies can fail as kernels do."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(fault := faults.translate(error), faults.GpuError):
+            raise _gpu_refusal(fault, on_gpu=True) from error
+        raise
+
+
+def _gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
     code, summary, fields = _GPU_FAULTS[error.fault]
     remedy = "Move the array to the CPU" if on_gpu else "Use backend=auto, which falls back"
     hint = f"{remedy}, or run `tilecast doctor`."
-    return TilecastError(code, f"{summary}: {error}", component="cuda", hint=hint, **fields)
+    detail = f"{summary}: {str(error).rstrip('.')}."
+    return TilecastError(code, detail, component="cuda", hint=hint, **fields)
 
 
 def choose(backend: str, traffic: int, on_gpu: bool = False) -> str:

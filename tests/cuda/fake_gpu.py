@@ -67,7 +67,7 @@ class FakeGpu:
         self.failures = {}  # From the name of a call to the exception that it raises.
         self.capacity, self.used = 1 << 40, 0
         self.copies, self.launches, self.pinned, self._kept = [], [], [], []
-        self._lock = threading.RLock()
+        self._lock, self._pool_allocator = threading.RLock(), cupy.cuda.get_allocator()
 
     def fail_at(self, call):
         if call in self.failures:
@@ -80,7 +80,18 @@ class FakeGpu:
         self._kept.append(np.full(nbytes + _ALIGNMENT, 0xA5, np.uint8))
         return self._kept[-1][-self._kept[-1].ctypes.data % _ALIGNMENT :][:nbytes]
 
+    def own_memory(self, nbytes):
+        """Memory that is not from CuPy's pool."""
+        return self._pointer_to(self._memory(nbytes))
+
+    def _pointer_to(self, owner):
+        memory = self.cupy.cuda.UnownedMemory(owner.ctypes.data, owner.size, owner, 0)
+        return self.cupy.cuda.MemoryPointer(memory, 0)
+
     def alloc(self, nbytes):
+        allocator = self.cupy.cuda.get_allocator()
+        if allocator != self._pool_allocator:
+            return allocator(nbytes)
         self.fail_at("alloc")
         with self._lock:
             if self.used + nbytes > self.capacity:
@@ -88,8 +99,7 @@ class FakeGpu:
             self.used += nbytes
             owner = self._memory(nbytes)
         weakref.finalize(owner, self._free, nbytes)
-        memory = self.cupy.cuda.UnownedMemory(owner.ctypes.data, nbytes, owner, 0)
-        return self.cupy.cuda.MemoryPointer(memory, 0)
+        return self._pointer_to(owner)
 
     def _free(self, nbytes):
         with self._lock:
@@ -163,6 +173,8 @@ class FakeGpu:
         def stream(non_blocking=False):
             with self._lock:
                 return Stream(self)
+
+        stream.from_external = lambda foreign: self.streams[foreign.__cuda_stream__()[1]]
 
         for owner, replacements in {
             cupy: {

@@ -104,6 +104,63 @@ def test_work_joins_the_current_stream_and_is_not_waited_for(cupy):
     assert_same_bits(out.get(), expected)
 
 
+@pytest.mark.parametrize("on_host", [False, True])
+def test_the_stream_that_the_caller_set_stays_current(cupy, on_host):
+    source = np.ones((70, 90), np.float32)
+    stream = cupy.cuda.Stream()
+    stream.use()
+    try:
+        tilecast.transform(source if on_host else cupy.asarray(source), "ab", "ba", backend="cuda")
+        assert cupy.cuda.get_current_stream() == stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_a_guest_takes_the_stream_and_the_memory_of_its_host(cupy):
+    from tilecast_kernels.cuda.current import as_guest
+
+    own, foreign, memory = cupy.cuda.Stream(), cupy.cuda.Stream(), cupy.cuda.Memory(256)
+    own.use()
+    try:
+        with as_guest(foreign.ptr, lambda nbytes: (memory.ptr, memory)):
+            assert cupy.cuda.get_current_stream().ptr == foreign.ptr
+            assert cupy.empty(8).data.ptr == memory.ptr
+        assert cupy.cuda.get_current_stream() == own
+        assert cupy.empty(8).data.ptr != memory.ptr
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_an_out_that_overlaps_the_input_is_refused_across_dlpack(cupy):
+    memory = cupy.zeros((45, 20), np.float32)
+    source, out = cupy.from_dlpack(memory[:20]), cupy.from_dlpack(memory[19:39])
+    with pytest.raises(tilecast.TilecastError, match="clear of the input's memory"):
+        tilecast.transform(source, "ab", "ba", out=out)
+
+
+@pytest.mark.extended
+def test_an_out_that_overlaps_a_torch_tensor_is_refused(torch):
+    memory = torch.zeros((45, 20), device="cuda")
+    with pytest.raises(tilecast.TilecastError, match="clear of the input's memory"):
+        tilecast.transform(memory[:20], "ab", "ba", out=memory[19:39])
+
+
+@pytest.mark.extended
+def test_a_torch_tensor_on_the_last_gpu_takes_nothing_from_cupys_pool(torch, cupy):
+    device, transfer = torch.cuda.device_count() - 1, Transfer("aBc3b", "aBc16b", (4, 51, 130))
+    source, expected = transfer.arrays()
+    pool = cupy.get_default_memory_pool()
+    with cupy.cuda.Device(device):
+        pool.free_all_blocks()
+        before = pool.total_bytes()
+    result = tilecast.transform(torch.from_numpy(source).cuda(device), **transfer.arguments)
+    assert result.device.index == device
+    assert_same_bits(result.cpu().numpy(), expected)
+    with cupy.cuda.Device(device):
+        assert pool.total_bytes() == before
+
+
+@pytest.mark.extended
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn"])
 def test_torch_tensors_on_their_own_stream(torch, dtype):
     values = torch.arange(2 * 20 * 30 * 31, device="cuda").reshape(2, 20, 30, 31) % 97 / 4

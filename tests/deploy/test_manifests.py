@@ -42,6 +42,12 @@ def test_hadolint_passes_the_dockerfile(tmp_path):
     assert not accepts([hadolint], text + "USER root\n", tmp_path)
 
 
+def test_the_gpu_image_looks_for_the_driver_where_gke_mounts_it():
+    last_stage = (ROOT / "Dockerfile").read_text().rpartition("\nFROM ")[2]
+    assert last_stage.startswith("runtime AS gpu")
+    assert "\nENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64\n" in last_stage
+
+
 def test_the_manifest_follows_the_kubernetes_schema():
     validator = pytest.importorskip("kubernetes_validate")
     documents = load(MANIFEST)

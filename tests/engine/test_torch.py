@@ -54,7 +54,9 @@ def test_the_input_is_not_copied(torch, dtype, channels_last, monkeypatch):
     addresses = []
     monkeypatch.setattr(
         "tilecast_kernels.numpy_backend.prepare",
-        lambda steps: lambda src, dst: addresses.extend([src.ctypes.data, dst.ctypes.data]),
+        lambda program: (
+            lambda buffers: addresses.extend(buffers[name].ctypes.data for name in ("src", "dst"))
+        ),
     )
     result = tilecast.transform(tensor, "NCHW", "nChw7c", backend="numpy")
     assert addresses == [tensor.data_ptr(), result.data_ptr()]
@@ -86,3 +88,41 @@ def test_tensors_with_no_dense_data_are_refused(torch):
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_complex32_is_refused_by_name(torch):
     refusal("not_implemented", tilecast.transform, torch.zeros(2, dtype=torch.complex32))
+
+
+def test_a_result_that_memory_cannot_hold_is_too_large(torch):
+    refusal("too_large", tilecast.transform, torch.zeros(1).expand(1 << 25, 1 << 25))
+
+
+def test_out_may_be_an_inference_tensor(torch):
+    with torch.inference_mode():
+        assert tilecast.transform(torch.arange(3.0), out=torch.empty(3)).tolist() == [0, 1, 2]
+
+
+def to_nhwc(tensor):
+    return tilecast.transform(tensor * 2, "NCHW", "NHWC") + 1
+
+
+def export(torch, tensor, **options):
+    class Model(torch.nn.Module):
+        def forward(self, tensor):
+            return to_nhwc(tensor)
+
+    return torch.export.export(Model(), (tensor,), **options)
+
+
+TRACERS = {
+    "export": export,
+    "vmap": lambda torch, tensor: torch.vmap(to_nhwc)(tensor[None]),
+    "jit.trace": lambda torch, tensor: torch.jit.trace(to_nhwc, tensor),
+    "functionalize": lambda torch, tensor: torch.func.functionalize(to_nhwc)(tensor),
+    "make_fx": lambda torch, tensor: torch.fx.experimental.proxy_tensor.make_fx(to_nhwc)(tensor),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.*deprecated")
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_a_tracer_that_cannot_see_the_work_is_refused(torch, tracer):
+    pytest.importorskip("torch.fx.experimental.proxy_tensor")
+    error = refusal("invalid_request", TRACERS[tracer], torch, torch.ones(2, 3, 4, 5))
+    assert "before or after the traced function" in error.hint

@@ -3,14 +3,14 @@
 import contextlib
 import queue
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
 from tilecast_kernels import stopping
+from tilecast_kernels.cuda.current import on_stream
 from tilecast_kernels.lazy import once
 from tilecast_kernels.threads import run_together, thread_count
 
@@ -19,17 +19,6 @@ Bytes = NDArray[np.uint8]
 # upload, a kernel and a download even on one core.
 LANES = max(3, min(8, thread_count()))
 PINNED_BYTES = 16 << 20
-
-
-@contextlib.contextmanager
-def on_stream(stream: Any) -> Iterator[None]:
-    """Leaving `with stream:` would undo a `use()` that the caller had made before."""
-    previous = cupy.cuda.get_current_stream()
-    stream.use()
-    try:
-        yield
-    finally:
-        previous.use()
 
 
 class Lane:
