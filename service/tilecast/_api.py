@@ -12,10 +12,12 @@ from tilecast._plan import Plan, new_plan
 from tilecast._planner.parameters import AxisName, Overflow, Rounding
 from tilecast._planner.request import check_request, make_request
 from tilecast._shapes import ShapeLike
+from tilecast._tracing import uncompiled
 from tilecast._typing import keeps_array_type
 
 
 @keeps_array_type
+@uncompiled
 def transform(
     array: Any,
     src_format: str | None = None,
@@ -57,6 +59,7 @@ def transform(
     return transform_tensor(request, values, array, out, backend)[0]
 
 
+@uncompiled
 def plan(
     src_format: str | None = None,
     dst_format: str | None = None,

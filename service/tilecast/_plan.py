@@ -19,6 +19,7 @@ from tilecast._errors import invalid_parameter
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import shape_mismatch, show_shape
+from tilecast._tracing import uncompiled
 from tilecast._typing import method_keeps_array_type
 from tilecast._warnings import warn_caller
 from tilecast_kernels.program import Runner
@@ -51,6 +52,7 @@ class Plan:
         return plan_for, (self._conversion.request, self._values)
 
     @method_keeps_array_type
+    @uncompiled
     def __call__(
         self,
         array: Any,

@@ -37,6 +37,13 @@ def test_a_tensor_on_the_second_gpu_is_probed_and_converted_there(fake_gpu, torc
     assert_same_bits(fake_gpu.peek(result.array), MATRIX.T)
 
 
+def test_an_out_that_overlaps_the_input_is_refused(torch):
+    memory = torch.tensor(np.zeros((45, 20), np.int16))
+    error = refusal("invalid_request", tilecast.transform, memory[:20], out=memory[19:39])
+    assert error.parameter == "out"
+    tilecast.transform(memory[:20], "ab", "ba", out=memory[20:40])
+
+
 @pytest.mark.parametrize("on_host", [False, True])
 def test_the_stream_that_the_caller_set_stays_current(fake_gpu, cupy, torch, on_host):
     stream = cupy.cuda.Stream()

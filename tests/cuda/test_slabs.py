@@ -8,7 +8,7 @@ import pytest
 
 import tilecast
 from tests.cuda.steps import SUITE, WIDER, expected_bytes, noise, random_steps, steps_of
-from tilecast._planner.steps import lower
+from tilecast._planner.steps import Access, lower
 from tilecast_kernels import numpy_backend
 from tilecast_kernels.cuda import slabs
 
@@ -70,7 +70,7 @@ def test_a_cropped_view_is_cut_like_a_dense_one(target, whole_width):
     shape, nbytes = (2, 4096, 8000, 3), 16 << 20
     plan = tilecast.plan("NHWC", target, src_dtype="uint8", dst_dtype="float32", src_shape=shape)
     strides = (4100 * whole_width * 3, whole_width * 3, 3, 1)
-    (step,) = lower(plan._conversion.transfer, strides).steps
+    (step,) = lower(plan._conversion.transfer, Access(strides)).steps
     parts = assert_even_slabs(step, nbytes)
     assert len(parts) <= 1.5 * plan.dst.nbytes / nbytes
     assert sum(part.src_nbytes for part in parts) <= 1.5 * math.prod(shape)

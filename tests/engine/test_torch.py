@@ -76,7 +76,7 @@ def test_out(torch):
     tensor, out = torch.arange(6.0).reshape(2, 3), torch.empty((3, 2), dtype=torch.bfloat16)
     assert tilecast.transform(tensor, "ab", "ba", dst_dtype="bf16", out=out) is out
     assert out.tolist() == tensor.T.tolist()
-    for unfit in (np.empty((2, 3), "float32"), torch.empty(3, 2).T, tensor):
+    for unfit in (np.empty((2, 3), "float32"), torch.empty(3).expand(2, 3), tensor):
         assert refusal("invalid_request", tilecast.transform, tensor, out=unfit).parameter == "out"
 
 
@@ -94,6 +94,14 @@ def test_a_result_that_memory_cannot_hold_is_too_large(torch):
     refusal("too_large", tilecast.transform, torch.zeros(1).expand(1 << 25, 1 << 25))
 
 
+def test_writing_to_out_stops_a_backward_pass_that_saved_it(torch):
+    weight, saved = torch.ones(3, requires_grad=True), torch.ones(3)
+    loss = (weight * saved).sum()
+    tilecast.transform(torch.arange(3.0), out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_out_may_be_an_inference_tensor(torch):
     with torch.inference_mode():
         assert tilecast.transform(torch.arange(3.0), out=torch.empty(3)).tolist() == [0, 1, 2]
@@ -101,6 +109,22 @@ def test_out_may_be_an_inference_tensor(torch):
 
 def to_nhwc(tensor):
     return tilecast.transform(tensor * 2, "NCHW", "NHWC") + 1
+
+
+@pytest.mark.filterwarnings("error:.*[Dd]ynamo")
+def test_torch_compile_makes_a_graph_break(torch):
+    plan = tilecast.plan("NHWC", "NCHW", src_dtype="float32", src_shape=(-1, 4, 5, 3))
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    compiled = torch.compile(lambda tensor: plan(to_nhwc(tensor)) - 3, backend=record)
+    for batch in (2, 2, 3):
+        tensor = torch.randn(batch, 3, 4, 5)
+        assert torch.equal(compiled(tensor), tensor * 2 + 1 - 3)
+    assert graphs
 
 
 def export(torch, tensor, **options):
@@ -126,3 +150,8 @@ def test_a_tracer_that_cannot_see_the_work_is_refused(torch, tracer):
     pytest.importorskip("torch.fx.experimental.proxy_tensor")
     error = refusal("invalid_request", TRACERS[tracer], torch, torch.ones(2, 3, 4, 5))
     assert "before or after the traced function" in error.hint
+
+
+def test_a_strict_export_says_that_tilecast_is_the_cause(torch):
+    with pytest.raises(RuntimeError, match="tilecast cannot be part of a graph"):
+        export(torch, torch.ones(2, 3, 4, 5), strict=True)

@@ -133,6 +133,7 @@ def check_out(out: Any, inputs: Iterable[Any], shape: Shape, dtype: DType, array
         raise _bad_out("a view in which no two elements share memory")
     if any(_share_bytes(view, array) for array in inputs):
         raise _bad_out("clear of the input's memory")
+    arrays.will_write(out)
     return view
 
 
