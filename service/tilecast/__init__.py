@@ -6,6 +6,9 @@ from tilecast._api import plan, supports, transform
 from tilecast._errors import TilecastError
 from tilecast._plan import Plan
 from tilecast._planner.transfer import Descriptor
+from tilecast._quantization.dequantize import dequantize
+from tilecast._quantization.quantize import quantize
+from tilecast._quantization.quantized import Quantized
 from tilecast._version import __version__
 from tilecast._warnings import TilecastWarning
 
@@ -13,10 +16,13 @@ __all__ = [
     "Client",
     "Descriptor",
     "Plan",
+    "Quantized",
     "TilecastError",
     "TilecastWarning",
     "__version__",
+    "dequantize",
     "plan",
+    "quantize",
     "supports",
     "transform",
 ]

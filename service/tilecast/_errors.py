@@ -1,12 +1,14 @@
 """The one error that the library, the command and the service all report."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 Code = Literal[
     "unknown_format",
     "unknown_dtype",
+    "unknown_scheme",
     "unsupported_transfer",
     "not_implemented",
     "unresolved_shape",
@@ -37,6 +39,7 @@ class Kind(NamedTuple):
 KINDS: dict[Code, Kind] = {
     "unknown_format": Kind(422, "Unknown format"),
     "unknown_dtype": Kind(422, "Unknown dtype"),
+    "unknown_scheme": Kind(422, "Unknown scheme"),
     "unsupported_transfer": Kind(422, "Unsupported transfer"),
     "not_implemented": Kind(422, "Not implemented"),
     "unresolved_shape": Kind(422, "Unresolved shape"),
@@ -106,6 +109,16 @@ def with_context(error: TilecastError, operation: str = "", **fields: Any) -> Ti
     error.operation = error.operation or operation
     error._fields = {**fields, **error._fields}
     return error
+
+
+@contextlib.contextmanager
+def doing(operation: str) -> Iterator[None]:
+    """Say in any refusal what was being done."""
+    try:
+        yield
+    except TilecastError as error:
+        with_context(error, operation)
+        raise
 
 
 def reissued(cause: TilecastError, hint: str | None) -> TilecastError:

@@ -87,6 +87,10 @@ def merge_shapes(left: Shape, right: Shape) -> Shape:
     return tuple(b if a == UNKNOWN else a for a, b in zip(left, right, strict=True))
 
 
+def squeezed(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent != 1)
+
+
 def product(extents: Sequence[int]) -> int:
     return UNKNOWN if UNKNOWN in extents else math.prod(extents)
 

@@ -13,7 +13,7 @@ from tilecast._engine.ranges import HOST_BAND
 from tilecast._errors import invalid_parameter
 from tilecast._planner.request import Request, describing
 from tilecast._planner.steps import AS_DESCRIBED, Access, lower
-from tilecast._planner.transfer import resolve
+from tilecast._planner.transfer import Transfer, resolve
 from tilecast._planner.warnings import warnings_for
 from tilecast._shapes import UNKNOWN, Shape, show_shape
 from tilecast_kernels.lazy import cached_property
@@ -24,9 +24,9 @@ _CACHED_CONVERSIONS = 256
 class Conversion:
     """It holds no data, so calls and threads share it."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, transfer: Transfer | None = None) -> None:
         self.request = request
-        self.transfer = resolve(request)
+        self.transfer = transfer or resolve(request)
         self.src = self.transfer.src
         self.dst = self.transfer.dst
         self.warnings = warnings_for(self.transfer, request)

@@ -18,6 +18,7 @@ from tilecast._shapes import (
     shape_mismatch,
     shapes_agree,
     show_shape,
+    squeezed,
 )
 from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.dtypes import DType
@@ -63,11 +64,7 @@ def _has_same_elements(shape: Shape, wanted: Shape) -> bool:
     """Flat, or the same but for extents of 1."""
     if UNKNOWN in wanted:
         return False
-    return shape == (product(wanted),) or _squeezed(shape) == _squeezed(wanted)
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
+    return shape == (product(wanted),) or squeezed(shape) == squeezed(wanted)
 
 
 def holding(
@@ -89,7 +86,7 @@ def holding(
     if dtype.itemsize == storage.dtype.itemsize:
         if shape == storage.shape or _has_same_elements(shape, storage.shape):
             return "elements"
-    elif _squeezed(shape) == _squeezed(in_words(storage.shape)):
+    elif squeezed(shape) == squeezed(in_words(storage.shape)):
         return "words"
     elif len(shape) == 1 and shape[0] * dtype.itemsize == storage.size:
         return "bytes"
@@ -104,7 +101,7 @@ def holding(
 def _check_bytes_of_rows(shape: Shape, stored: Shape, dtype: DType) -> None:
     """Four uint8 images are as long as one of float32, but they are not its bytes."""
     by_row = (*stored[:-1], math.prod(stored[-1:]) * dtype.itemsize)
-    if _squeezed(shape) not in (_squeezed(by_row), _squeezed((*stored, dtype.itemsize))):
+    if squeezed(shape) not in (squeezed(by_row), squeezed((*stored, dtype.itemsize))):
         raise shape_mismatch(
             f"The data is uint8 of the shape {show_shape(shape)}, but the source is {dtype.name} "
             f"of the shape {show_shape(stored)}.",

@@ -1,5 +1,7 @@
 """Run a conversion on a caller's array."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +14,13 @@ from tilecast._engine.conversion import Conversion, conversion_for_array
 from tilecast._engine.fitting import holding
 from tilecast._engine.ranges import Inputs, check_nibbles, check_range
 from tilecast._engine.values import NO_OPERANDS, Operands, Values, check_values, operand_buffers
-from tilecast._errors import TilecastError
+from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import Request, describing
 from tilecast._shapes import show_shape
 from tilecast._warnings import warn_caller
 from tilecast_kernels.dtypes import DTYPES
+from tilecast_kernels.threads import thread_limit
 
 
 class _Call(NamedTuple):
@@ -75,6 +78,27 @@ def transform_tensor(
             operands = check_values(conversion.transfer, values)
             warn_caller(conversion.warnings + operands.warnings)
             return _run(conversion, _Call(array, dtype, arrays, operands, out, backend))
+
+
+def using_threads(threads: int | None) -> contextlib.AbstractContextManager[None]:
+    if threads is None:
+        return contextlib.nullcontext()
+    if not isinstance(threads, int | np.integer) or isinstance(threads, bool) or threads < 1:
+        raise invalid_parameter(
+            "threads",
+            f"threads cannot be {quote(threads)}.",
+            "Give the most that this call may use, from 1 up, or leave it out.",
+        )
+    return _limiting_threads(int(threads))
+
+
+@contextlib.contextmanager
+def _limiting_threads(threads: int) -> Iterator[None]:
+    token = thread_limit.set(threads)
+    try:
+        yield
+    finally:
+        thread_limit.reset(token)
 
 
 def _readable(tensor: Any) -> Any:

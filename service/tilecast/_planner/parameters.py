@@ -115,10 +115,11 @@ TRANSFER_PARAMETERS = tuple(row.name for row in _ROWS if row.group == "transfer"
 VALUE_PARAMETERS = tuple(row.name for row in _ROWS if row.kind == "VALUES")
 
 
-def check_choice(parameter: str, value: object, choices: tuple[str, ...]) -> None:
+def check_choice(parameter: str, value: object, choices: tuple[str, ...], label: str = "") -> None:
+    """`label` names the value, where it is only a part of the parameter."""
     if value is not None and not (isinstance(value, str) and value in choices):
         hint = f"Use {', '.join(choices[:-1])} or {choices[-1]}."
-        raise invalid_parameter(parameter, f"{parameter} cannot be {quote(value)}.", hint)
+        raise invalid_parameter(parameter, f"{label or parameter} cannot be {quote(value)}.", hint)
 
 
 def _read_text(value: Any, parameter: str) -> str:

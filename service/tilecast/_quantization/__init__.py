@@ -1,0 +1,1 @@
+"""Quantise with scales that are found from the values, and undo it."""

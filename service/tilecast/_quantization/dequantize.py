@@ -1,0 +1,152 @@
+"""Turn a quantised tensor back into its real values."""
+
+import math
+from typing import Any
+
+from tilecast._arrays import arrays_like
+from tilecast._dispatch import BackendChoice
+from tilecast._dtypes import DTypeLike, dtype_spelling
+from tilecast._engine.conversion import Conversion, conversion_for, conversion_for_array
+from tilecast._engine.run import execute, using_threads
+from tilecast._engine.values import Operands, Value, read_value, value_of_array
+from tilecast._errors import doing, invalid_parameter, quote
+from tilecast._planner.request import Request, value_dtype
+from tilecast._quantization import planning
+from tilecast._quantization.planning import Groups
+from tilecast._quantization.quantized import Quantized, held_dtype
+from tilecast._quantization.schemes import Scheme, parse_scheme
+from tilecast._shapes import shape_mismatch, show_shape, squeezed
+from tilecast._warnings import TilecastWarning, warn_caller
+from tilecast_kernels.casts.policy import Role, Term
+
+_OFFSET_WORDS = TilecastWarning(
+    "offset_nibbles",
+    "These int4 values are in 32-bit words, and are read in two's complement, but "
+    "compressed-tensors, GPTQ and AWQ store such words unsigned.",
+    "For compressed-tensors' words, use transform with src_dtype=uint4_x2 and src_zero_point=8. "
+    "If yours are in two's complement, view them as uint8.",
+)
+
+
+def dequantize(
+    q: Quantized,
+    *,
+    dst_dtype: DTypeLike,
+    dst_format: str | None = None,
+    out: Any = None,
+    backend: BackendChoice = "auto",
+    threads: int | None = None,
+) -> Any:
+    """The real values, worked out in float32 and rounded once; plain, unless `dst_format` says."""
+    with doing("dequantize"), using_threads(threads):
+        conversion, operands = plan_dequantize(q, dst_dtype, dst_format)
+        warn_caller(conversion.warnings + operands.warnings)
+        return execute(conversion, q.values, out, backend, operands=operands)[0]
+
+
+def plan_dequantize(
+    q: Quantized, dst_dtype: DTypeLike, dst_format: str | None
+) -> tuple[Conversion, Operands]:
+    """What `execute` needs, besides `q.values`. Only shapes and dtypes are looked at."""
+    if not isinstance(q, Quantized):
+        raise invalid_parameter(
+            "q",
+            f"q is a {quote(type(q).__name__)}, not a Quantized.",
+            "Build one: tilecast.Quantized(values=..., scale=..., scheme=...).",
+        )
+    scheme, shape = parse_scheme(q.scheme), q.logical_shape or ()
+    planning.check_rank(shape, 1)
+    arrays = arrays_like(q.values)
+    with arrays.current():
+        array = arrays.view(q.values, "values")
+        own = arrays.dtype_of(q.values, array)
+    src_format = planning.with_named_axes(q.format, len(shape), "format")
+    src_dtype = held_dtype(scheme, own).name
+    packing = Request(
+        planning.with_named_axes(None, len(shape), ""), src_format, src_dtype, None, shape
+    )
+    stored = conversion_for(packing).dst
+    request = Request(
+        stored.format,
+        planning.with_named_axes(dst_format, len(shape), "dst_format"),
+        src_dtype,
+        dtype_spelling(dst_dtype, "dst_dtype"),
+        stored.shape,
+        logical_shape=shape,
+    )
+    base = conversion_for_array(request, array.shape, own)
+    if value_dtype(base.transfer.dst_dtype).format is None:
+        raise invalid_parameter(
+            "dst_dtype",
+            f"dst_dtype is {base.dst.dtype}, but real values are floats.",
+            "Give a float dtype. To go on to another scheme, quantize the result.",
+        )
+    groups = planning.groups_of(scheme.block, shape, q.scale_format, scheme.scale_dtype)
+    values = _values(q, scheme, groups)
+    terms = tuple(Term(role, value.dtype) for role, value in values.items())
+    warnings = (_OFFSET_WORDS,) if src_dtype == "int4_x2" and own.itemsize == 4 else ()
+    return planning.dequantizing(base, groups, terms), Operands(values, warnings)
+
+
+def _values(q: Quantized, scheme: Scheme, groups: Groups) -> dict[Role, Value]:
+    takes_zero_point = scheme.dtype.format is None
+    _check_presence(q.scale, "scale", scheme, needed=True, allowed=True)
+    _check_presence(q.zero_point, "zero_point", scheme, scheme.has_zero_point, takes_zero_point)
+    has_global = scheme.global_scale is not None
+    _check_presence(q.global_scale, "global_scale", scheme, has_global, has_global)
+    values: dict[Role, Value] = {"src_scale": _scale(q.scale, scheme)}
+    _check_shape(values["src_scale"], "scale", q, groups)
+    if q.zero_point is not None:
+        values["src_zero_point"] = _narrowed(read_value(q.zero_point, "zero_point"))
+        _check_shape(values["src_zero_point"], "zero_point", q, groups)
+    if scheme.global_scale:
+        value = values[scheme.global_scale.role] = _narrowed(
+            read_value(q.global_scale, "global_scale")
+        )
+        if value.bits.size != 1:
+            detail = f"global_scale has {value.bits.size} values, and {scheme.name} has one."
+            raise shape_mismatch(detail, (), value.bits.shape)
+    return values
+
+
+def _check_presence(array: Any, name: str, scheme: Scheme, needed: bool, allowed: bool) -> None:
+    if array is None and needed:
+        raise invalid_parameter(name, f"{scheme.text} has a {name}, and none is given.")
+    if array is not None and not allowed:
+        raise invalid_parameter(
+            name, f"{name} is given, but {scheme.text} has none.", "Check the scheme."
+        )
+
+
+def _scale(scale: Any, scheme: Scheme) -> Value:
+    """Tools and libraries that lack the 8-bit floats hold such scales as bytes."""
+    is_bytes = str(getattr(scale, "dtype", "")).endswith(("uint8", "V1"))
+    if is_bytes and scheme.scale_dtype.itemsize == 1:
+        return value_of_array(scale, "scale", scheme.scale_dtype)
+    return _narrowed(read_value(scale, "scale"))
+
+
+def _narrowed(value: Value) -> Value:
+    """Python's numbers, as the float32 that the arithmetic is done in."""
+    if value.dtype.itemsize < 8 or value.on_gpu:
+        return value
+    single = planning.GLOBAL_SCALE_DTYPE
+    return Value(value.numbers.astype(single.numpy).view(single.raw), single)
+
+
+def _check_shape(value: Value, name: str, q: Quantized, groups: Groups) -> None:
+    shape, wanted = value.bits.shape, groups.stored_shape
+    # Tools give swizzled scales all sorts of shapes, so a flat array is never taken for plain ones.
+    is_swizzled = groups.layout is not None and groups.layout.blocked
+    if (is_swizzled and value.bits.size == math.prod(wanted)) or squeezed(shape) == squeezed(
+        wanted
+    ):
+        return
+    raise shape_mismatch(
+        f"{name} has the shape {show_shape(shape)}, but {q.scheme} gives a tensor of the shape "
+        f"{show_shape(q.logical_shape or ())} one of {show_shape(wanted)} as {groups.format}.",
+        wanted,
+        shape,
+        "Check the scheme's group or block, and scale_format. Values that lie two to a byte count "
+        "twice; where the last byte or word of a row is not full, give logical_shape.",
+    )
