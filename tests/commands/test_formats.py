@@ -17,7 +17,7 @@ def test_every_format_and_dtype_is_listed(tilecast):
 
 def test_the_list_for_a_script(tilecast):
     listed = {row["name"]: row for row in tilecast("formats --json").json["formats"]}
-    assert set(listed) == {"ND", *layouts.NAMED}
+    assert set(listed) == {"ND", *layouts.NAMED, *layouts.PARTICULAR}
     assert listed["NC1HWC0"]["aliases"] == ["5HD"]
     assert listed["FRACTAL_Z"]["options"] == ["c0", "groups"]
 

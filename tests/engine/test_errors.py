@@ -37,7 +37,7 @@ def test_complex_to_real():
     assert error.alternatives == ["complex64", "complex128"]
 
 
-@pytest.mark.parametrize("name", ["FRACTAL_ZN_LSTM", "format_nd_rnn_bias", "DLA_HWC4", "NYUV"])
+@pytest.mark.parametrize("name", ["FRACTAL_ZN_LSTM", "format_fractal_z_wino", "C1HWC0", "NYUV"])
 def test_a_real_format_that_is_not_converted(name):
     error = refused("not_implemented", "NCHW", name)
     assert pair(error) == ("NCHW", name, "float32", "float32")

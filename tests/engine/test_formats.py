@@ -20,7 +20,7 @@ PLAIN_AND_SHAPE = {
 
 
 def test_every_catalogue_row_has_a_formula():
-    assert {entry.layout.name for entry in CATALOGUE} == {"ND", *layouts.NAMED}
+    assert {entry.layout.name for entry in CATALOGUE} == {"ND", *layouts.NAMED, *layouts.PARTICULAR}
 
 
 @pytest.mark.parametrize("dtype", ["int4", "uint8", "float16", "float32"])

@@ -95,13 +95,18 @@ def _fractal_z(c0, shape, index):
 
 def _grouped_fractal_z(G, c0, shape, index):
     (N, C, H, W), (n, c, h, w) = shape, index
+    return _grouped_fractal_z_3d(G, c0, (N, C, 1, H, W), (n, c, 0, h, w))
+
+
+def _grouped_fractal_z_3d(G, c0, shape, index):
+    (N, C, D, H, W), (n, c, d, h, w) = shape, index
     K = N // G
     E = min(G, math.lcm(c0 // math.gcd(C, c0), 16 // math.gcd(K, 16)))
     Q = up(E * C, c0)
     g = n // K
     i, o = g % E * C + c, g % E * K + n % K
-    tile = ((g // E * Q + i // c0) * H + h) * W + w
-    return [(up(G, E) * Q * H * W, tile), (up(E * K, 16), o // 16), (16, o % 16), (c0, i % c0)]
+    tile = (((g // E * D + d) * Q + i // c0) * H + h) * W + w
+    return [(up(G, E) * D * Q * H * W, tile), (up(E * K, 16), o // 16), (16, o % 16), (c0, i % c0)]
 
 
 def _fractal_z_c04(c0, shape, index):
@@ -138,6 +143,27 @@ def _padded_channels_last(c0, shape, index):
 def _padded_rows(c0, shape, index):
     *outer, (W, w) = zip(shape, index, strict=True)
     return [*outer, (up(W, c0) * c0, w)]
+
+
+def _dla_image(bits, shape, index):
+    (N, C, H, W), (n, c, h, w) = shape, index
+    channels = {1: 1, 3: 4, 4: 4}[C]
+    pixels = 512 // (channels * bits)
+    return [(N, n), (H, h), (up(W, pixels) * pixels, w), (channels, c)]
+
+
+def _rnn_bias(hidden, shape, index):
+    *batch, (S, s) = zip(shape, index, strict=True)
+    gate = up(hidden, 16) * 16
+    return [*batch, (S // hidden * gate, s // hidden * gate + s % hidden)]
+
+
+def _rnn_weights(inputs, hidden, shape, index):
+    *batch, (R, r), (S, s) = _rnn_bias(hidden, shape, index)
+    if inputs + hidden == R:
+        first_hidden = up(inputs, 16) * 16
+        R, r = first_hidden + hidden, np.where(r < inputs, r, r - inputs + first_hidden)
+    return [*batch, (up(R, 16), r // 16), (S // 16, s // 16), (16, s % 16), (16, r % 16)]
 
 
 def _matrices(shape, index):
@@ -196,6 +222,10 @@ NAMED = {
 }
 
 
+# The names that take only some shapes, or need a layer's sizes. `layout` makes them.
+PARTICULAR = ("DLA_HWC4", "FRACTAL_ZN_RNN", "ND_RNN_BIAS")
+
+
 def named(name, bits=16, c0=None):
     """A row of `NAMED`, for elements of `bits` bits. `c0` is the option."""
     axes, formula, block = NAMED[name]
@@ -236,6 +266,15 @@ def layout(text, bits=16):
     """Any of the above, from its text."""
     name, _, option = text.partition(":")
     key, _, value = option.partition("=")
+    sizes = [int(size) for size in re.findall("=([0-9]+)", option)]
+    if name == "DLA_HWC4":
+        return Layout(text, "nchw", partial(_dla_image, bits))
+    if name == "FRACTAL_ZN_RNN":
+        return Layout(text, None, partial(_rnn_weights, *sizes))
+    if name == "ND_RNN_BIAS":
+        return Layout(text, None, partial(_rnn_bias, *sizes))
+    if name == "FRACTAL_Z_3D" and key == "groups":
+        return Layout(text, "ncdhw", partial(_grouped_fractal_z_3d, *sizes, default_c0(bits)))
     if key == "groups":
         return grouped_fractal_z(int(value), bits)
     if name in NAMED:

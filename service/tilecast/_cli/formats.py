@@ -11,7 +11,7 @@ from tilecast._layouts.catalogue import (
     VENDOR_ORDERS,
     Entry,
 )
-from tilecast_kernels.dtypes import DTYPES
+from tilecast_kernels.dtypes import DTYPES, PACKED
 
 _WIDTH = 100
 _NOTATION = (
@@ -21,7 +21,8 @@ _NOTATION = (
 )
 _OPTIONS = (
     "Options follow the name, as in NC1HWC0:c0=8. Unless a note says otherwise, C0 is 64 for "
-    "4-bit values, 32 for one byte and else 16."
+    "4-bit values, 32 for one byte and else 16. A format that is stored in rows also takes the "
+    "room that a row or a plane has: pitch, align and plane_align in bytes, or w_stride in pixels."
 )
 _TAGS = (
     "A tag describes any other blocked layout. List its axes from outermost to innermost, with a "
@@ -41,12 +42,13 @@ def formats(as_json: options.Json = False) -> None:
                 "plain_axes": [axes.upper() for axes in PLAIN_AXES],
                 "vendor_orders": VENDOR_ORDERS,
                 "not_implemented": NOT_IMPLEMENTED,
-                "dtypes": list(DTYPES),
+                "dtypes": [*DTYPES, *PACKED],
             }
         )
         return
     say_table(("name", "vendor", "stored axes", "options", "note"), list(map(_row, CATALOGUE)))
-    for paragraph in (_NOTATION, _OPTIONS, _plain_orders(), _TAGS, f"Dtypes: {', '.join(DTYPES)}."):
+    dtypes = f"Dtypes: {', '.join(DTYPES | PACKED)}."
+    for paragraph in (_NOTATION, _OPTIONS, _plain_orders(), _TAGS, dtypes):
         say("", *textwrap.wrap(paragraph, _WIDTH))
 
 

@@ -29,7 +29,7 @@ CATALOGUE = (
     Entry("Ascend", Layout("NDC1HWC0", "n d c/C0 h w c%C0"), ("6HD",)),
     Entry("Ascend", Layout("FRACTAL_Z", _FRACTAL_Z, fold="groups")),
     Entry("Ascend", Layout("FRACTAL_Z_C04", _FRACTAL_Z, fold="c04"), note="H, W and C join as C"),
-    Entry("Ascend", Layout("FRACTAL_Z_3D", "(d c/C0 h w) n/16 n%16 c%C0")),
+    Entry("Ascend", Layout("FRACTAL_Z_3D", "(d c/C0 h w) n/16 n%16 c%C0", fold="groups")),
     Entry("Ascend", Layout("FRACTAL_Z_3D_TRANSPOSE", "(d n/C0 h w) c/16 c%16 n%C0")),
     Entry(
         "Ascend",
@@ -40,6 +40,14 @@ CATALOGUE = (
     Entry("Ascend", Layout("FRACTAL_NZ", _fractal_nz("C0")), ("NZ",)),
     *(Entry("Ascend", Layout(f"FRACTAL_NZ_C0_{c0}", _fractal_nz(c0))) for c0 in (2, 4, 8, 16, 32)),
     Entry("Ascend", Layout("FRACTAL_ZZ", "... a/C0 b/C0 a%C0 b%C0")),
+    Entry(
+        "Ascend",
+        Layout("FRACTAL_ZN_RNN", "... a/16 b/16 b%16 a%16", fold="gates"),
+        note="each gate is padded",
+    ),
+    Entry(
+        "Ascend", Layout("ND_RNN_BIAS", "... (a/16 a%16)", fold="gates"), note="each gate is padded"
+    ),
     *(Entry("TensorRT", Layout(f"CHW{size}", _channel_blocks(size))) for size in (2, 4, 16, 32)),
     Entry("TensorRT", Layout("CDHW32", "n c/32 d h w c%32")),
     Entry("TensorRT", Layout("HWC8", "n h w (c/8 c%8)"), ("NHWC8",)),
@@ -49,6 +57,11 @@ CATALOGUE = (
         "TensorRT",
         Layout("DLA_LINEAR", "n c h (w/C0 w%C0)", c0_default="row"),
         note="C0 fills 64 bytes",
+    ),
+    Entry(
+        "TensorRT",
+        Layout("DLA_HWC4", "n h (w/C0 w%C0) (c/4 c%4)", c0_default="pixels", fold="image"),
+        note="C0 pixels fill 64 bytes",
     ),
     Entry("cuDNN", Layout("NCHW_VECT_C", _channel_blocks("C0"), c0_default=None), note="needs c0"),
     Entry("MNN", Layout("NC4HW4", _channel_blocks(4))),
@@ -60,6 +73,8 @@ CATALOGUE = (
     Entry("OpenVINO", Layout("os_is_yx_isv16_osv16", "n/16 c/16 h w c%16 n%16")),
     Entry("NVIDIA", Layout("SCALE_128x4", "... a/128 b/4 a%32 a%128/32 b%4")),
 )
+# What FRACTAL_Z does to a matrix, which GraphEngine takes as (C, N) with H = W = 1.
+FRACTAL_Z_OF_MATRIX = "... a/C0 b/16 b%16 a%C0"
 
 # Every order of these axes is a name; the ones below are those that listings show.
 PLAIN_AXES = ("nchw", "ncdhw", "ncw", "chw")
@@ -73,14 +88,13 @@ VENDOR_ORDERS = {
     "NCL": "NCW", "NLC": "NWC",
 }  # fmt: skip
 
+# All are Ascend's.
 NOT_IMPLEMENTED = (
-    # Ascend
-    "FRACTAL_ZN_LSTM", "FRACTAL_ZN_RNN", "ND_RNN_BIAS", "FRACTAL_Z_G", "FRACTAL_Z_WINO",
+    "FRACTAL_ZN_LSTM", "FRACTAL_Z_G", "FRACTAL_Z_WINO",
     "FRACTAL_DECONV", "FRACTAL_DECONV_TRANSPOSE", "FRACTAL_DECONV_SP_STRIDE_TRANS",
     "FRACTAL_DECONV_SP_STRIDE8_TRANS", "NC1C0HWPAD", "NHWC1C0", "FSR_NCHW", "C1HWNC0", "C1HWC0",
     "NC1KHKWHWC0", "BN_WEIGHT", "FILTER_HWCK", "NYUV", "NYUV_A", "MD",
     *(f"HASHTABLE_LOOKUP_{part}" for part in ("LOOKUPS", "KEYS", "VALUE", "OUTPUT", "HITS")),
-    "DLA_HWC4",
 )  # fmt: skip
 
 LISTED_NAMES = (*COMMON_ORDERS, *(entry.layout.name for entry in CATALOGUE))

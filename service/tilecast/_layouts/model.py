@@ -11,7 +11,7 @@ import functools
 import math
 import re
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tilecast._shapes import UNKNOWN, Shape, product
 from tilecast_kernels.arithmetic import ceil_div
@@ -25,18 +25,40 @@ _DIGIT = re.compile(r"([a-z])(?:%(\d+))?(?:/(\d+))?")
 _DIMENSION = re.compile(r"\([^)]*\)|\S+")
 
 
+class Skip(NamedTuple):
+    """Padding in the middle of an axis: positions from `start` on lie `length` places later."""
+
+    start: int
+    length: int
+
+
 class Digit(NamedTuple):
     """`index % modulus // unit` on a logical axis; the top digit has no modulus."""
 
     axis: int
     unit: int = 1
     modulus: int | None = None
+    skip: Skip | None = None  # Only on a whole axis.
 
     def extent(self, logical: Shape) -> int:
         if self.modulus is not None:
             return self.modulus // self.unit
         length = logical[self.axis]
-        return UNKNOWN if length == UNKNOWN else ceil_div(length, self.unit)
+        if length == UNKNOWN:
+            return UNKNOWN
+        return length + self.skip.length if self.skip else ceil_div(length, self.unit)
+
+    def of(self, position: Any) -> Any:
+        """Its value at one position, or at an array of them."""
+        if self.skip:
+            return position + self.skip.length * (position >= self.skip.start)
+        return (position if self.modulus is None else position % self.modulus) // self.unit
+
+    def least_position(self, value: Any) -> Any:
+        """The reverse of `of`."""
+        if self.skip:
+            return value - self.skip.length * (value >= self.skip.start + self.skip.length)
+        return value * self.unit
 
 
 Dimensions = tuple[tuple[Digit, ...], ...]
@@ -77,19 +99,28 @@ NO_GAPS = Gaps()
 class Layout:
     name: str
     pattern: str
-    # Where C0 comes from when nothing states it: the Ascend rule, 64 bytes, or nowhere.
-    c0_default: Literal["ascend", "row", None] = "ascend"
-    # A rearrangement that strides cannot express, applied before the pattern; see stages.py.
-    fold: Literal["groups", "c04", None] = None
+    # Where C0 comes from when nothing states it: the Ascend rule, 64 bytes of values or of
+    # four-channel pixels, or nowhere.
+    c0_default: Literal["ascend", "row", "pixels", None] = "ascend"
+    # What the pattern alone cannot say, and stages.py does.
+    fold: Literal["groups", "c04", "image", "gates", None] = None
     c0: int | None = None
     groups: int | None = None
+    input_size: int | None = None
+    hidden_size: int | None = None
     transposed: bool = False  # A matrix format's rows are the matrix's columns.
     gaps: Gaps = NO_GAPS
 
     @cached_property
     def text(self) -> str:
         """The name with every resolved option, which parses back to this layout."""
-        options = {"c0": self.c0, "groups": self.groups, "transposed": int(self.transposed)}
+        options = {
+            "c0": self.c0,
+            "groups": self.groups,
+            "input_size": self.input_size,
+            "hidden_size": self.hidden_size,
+            "transposed": int(self.transposed),
+        }
         options |= self.gaps._asdict()
         return self.name + "".join(f":{key}={value}" for key, value in options.items() if value)
 
@@ -133,7 +164,9 @@ class Layout:
         takes = {
             "c0": "C0" in self.pattern,
             "groups": self.fold == "groups" or self.has_group_axis,
-            "transposed": self.positional and self.blocked,
+            "input_size": self.fold == "gates" and self.axes == "ab",
+            "hidden_size": self.fold == "gates",
+            "transposed": self.positional and self.axes == "ab",
         }
         return tuple(option for option, taken in takes.items() if taken)
 

@@ -10,9 +10,10 @@ from tilecast._layouts.names import layout_named
 from tilecast_kernels.dtypes import DType
 
 _MAX_TEXT = 256
+_LONE_COLON = re.compile("(?<!:):(?!:)")  # Two belong to a C++ name.
 _OPTION_RANGES = {
     "c0": (1, MAX_BLOCK),
-    "groups": (1, 2**31 - 1),
+    **dict.fromkeys(("groups", "input_size", "hidden_size"), (1, 2**31 - 1)),
     "transposed": (0, 1),
     **dict.fromkeys(Gaps._fields, (1, 2**48)),
 }
@@ -28,7 +29,7 @@ def parse_format(text: str, parameter: str = "src_format") -> Layout:
 
 @functools.lru_cache(maxsize=1024)
 def _parse(text: str, parameter: str) -> Layout:
-    name, *options = (part.strip() for part in text.split(":"))
+    name, *options = (part.strip() for part in _LONE_COLON.split(text))
     layout = layout_named(name, parameter)
     values: dict[str, int] = {}
     for option in options:
@@ -46,9 +47,14 @@ def _parse(text: str, parameter: str) -> Layout:
             f"{'align' if gaps.align else 'w_stride'}.",
             "Keep one of them.",
         )
-    transposed = bool(values.get("transposed"))
     return dataclasses.replace(
-        layout, c0=values.get("c0"), groups=groups, transposed=transposed, gaps=gaps
+        layout,
+        c0=values.get("c0"),
+        groups=groups,
+        input_size=values.get("input_size"),
+        hidden_size=values.get("hidden_size"),
+        transposed=bool(values.get("transposed")),
+        gaps=gaps,
     )
 
 
@@ -69,6 +75,9 @@ def _option(option: str, layout: Layout, parameter: str) -> tuple[str, int]:
 
 
 def with_default_c0(layout: Layout, dtype: DType, parameter: str) -> Layout:
+    """Ready to bind to a shape: an option that has no default must have been given."""
+    if layout.fold == "gates":
+        _require_sizes(layout, parameter)
     if layout.c0 is not None or "c0" not in layout.options:
         return layout
     if layout.c0_default is None:
@@ -78,5 +87,17 @@ def with_default_c0(layout: Layout, dtype: DType, parameter: str) -> Layout:
             f"Name it, as in {layout.name}:c0=4.",
         )
     bits = (dtype.single or dtype).bits
-    c0 = 512 // bits if layout.c0_default == "row" else max(16, 256 // bits)
-    return dataclasses.replace(layout, c0=c0)
+    defaults = {"ascend": max(16, 256 // bits), "row": 512 // bits, "pixels": 128 // bits}
+    return dataclasses.replace(layout, c0=defaults[layout.c0_default])
+
+
+def _require_sizes(layout: Layout, parameter: str) -> None:
+    sizes = {"input_size": layout.input_size, "hidden_size": layout.hidden_size}
+    needed = [name for name in sizes if name in layout.options]
+    if missing := [name for name in needed if sizes[name] is None]:
+        example = "".join(f":{name}=N" for name in needed)
+        raise invalid_parameter(
+            parameter,
+            f"{layout.name} needs the recurrent layer's {' and '.join(missing)}.",
+            f"Write {layout.name}{example}, with the values that the model has.",
+        )

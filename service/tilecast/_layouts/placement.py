@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tilecast._layouts.model import Stage
+from tilecast._layouts.model import Skip, Stage
 from tilecast._shapes import Shape
 from tilecast_kernels.arithmetic import round_up
 
@@ -15,7 +15,8 @@ class Axis(NamedTuple):
     padded: int
     # (unit, stride) of each digit, from unit 1 upwards.
     digits: tuple[tuple[int, int], ...]
-    # Added to a position before it is split into digits. A reversed, ragged axis has one.
+    # Added to a position before it is split into digits. A reversed, ragged axis has one,
+    # and so has one that skips places.
     phase: int = 0
 
     def stride_at(self, unit: int) -> int:
@@ -119,9 +120,20 @@ def place(stage: Stage, strides: Shape | None = None) -> Placement:
                 known = by_unit[digit.axis]
                 known[digit.unit] = known.get(digit.unit, 0) + stride
             stride *= extent
-    axes = zip(shape, padded, map(_without_seams, by_unit), strict=True)
+    axes = list(map(Axis, shape, padded, map(_without_seams, by_unit)))
     origin, size = origin_and_size(stored, strides)
-    return Placement(tuple(itertools.starmap(Axis, axes)), size, stored, strides, origin)
+    for digit in itertools.chain(*stage.dimensions):
+        if digit.skip:
+            axes[digit.axis] = _skipping(axes[digit.axis], digit.skip)
+            origin -= axes[digit.axis].offset(0)
+    return Placement(tuple(axes), size, stored, strides, origin)
+
+
+def _skipping(axis: Axis, skip: Skip) -> Axis:
+    """As the end of one padded block and the start of the next."""
+    block, stride = axis.extent, axis.stride_at(1)
+    digits = (1, stride), (block, (block + skip.length) * stride)
+    return Axis(block, block, digits, phase=block - skip.start)
 
 
 def origin_and_size(shape: Shape, strides: Shape) -> tuple[int, int]:

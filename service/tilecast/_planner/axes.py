@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilecast._errors import TilecastError, closest, invalid_parameter
+from tilecast._errors import TilecastError, invalid_parameter
 from tilecast._layouts.catalogue import COMMON_ORDERS, LISTED_NAMES
 from tilecast._layouts.model import Layout
 from tilecast._layouts.parse import parse_format
@@ -63,16 +63,12 @@ def match_axes(src: Layout, dst: Layout) -> tuple[Side, Side]:
                 f"Give the number of groups, as in {layout.name}:groups=2.",
             )
     alternatives = [name for name in LISTED_NAMES if _match(src, parse_format(name))]
-    ways = []
-    if similar := closest(dst.name, (name for name in alternatives if name != src.name)):
-        ways.append(f"{src.name} converts to {' or '.join(similar)}. ")
     sources = [name for name in COMMON_ORDERS if _match(parse_format(name), dst)]
-    if sources and dst.blocked:
-        ways.append(f"{dst.name} takes a source such as {sources[0]}. ")
+    way = f"{dst.name} takes a source such as {sources[0]}. " if sources and dst.blocked else ""
     raise TilecastError(
         "unsupported_transfer",
         f"{src.name} has the axes {_spell(src)}, but {dst.name} has {_spell(dst)}.",
-        hint="".join(ways) + "An axis of extent 1 is never added or dropped: reshape first.",
+        hint=way + "An axis of extent 1 is never added or dropped: reshape first.",
         alternatives=alternatives,
     )
 

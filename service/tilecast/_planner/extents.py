@@ -5,8 +5,9 @@ import math
 from typing import NamedTuple
 
 from tilecast._errors import TilecastError, invalid_parameter
+from tilecast._layouts.catalogue import FRACTAL_Z_OF_MATRIX
 from tilecast._layouts.model import MAX_BLOCK, Layout
-from tilecast._layouts.stages import stages, stored_shape
+from tilecast._layouts.stages import image_dimensions, stages, stored_shape
 from tilecast._planner.axes import Side, split_groups
 from tilecast._shapes import (
     MAX_RANK,
@@ -56,6 +57,22 @@ def with_stored_c0(layout: Layout, stored: Shape | None) -> Layout:
             stored,
         )
     return dataclasses.replace(layout, c0=stored[-1])
+
+
+def for_matrix(src: Layout, dst: Layout, given: GivenShapes) -> tuple[Layout, Layout]:
+    """The same layouts, unless FRACTAL_Z meets a matrix whose axes have no names."""
+    plain = [
+        shape for side, shape in ((src, given.src), (dst, given.dst)) if not side.blocked and shape
+    ]
+    if len(given.logical or next(iter(plain), ())) != 2:
+        return src, dst
+    source, target = (
+        dataclasses.replace(side, pattern=FRACTAL_Z_OF_MATRIX, fold=None)
+        if side.name == "FRACTAL_Z" and not side.groups
+        else side
+        for side in (src, dst)
+    )
+    return (source, target) if source.positional and target.positional else (src, dst)
 
 
 def resolve_shared_shape(src: Side, dst: Side, given: GivenShapes) -> Shape:
@@ -264,9 +281,13 @@ def _unresolved(src: Layout, dst: Layout, stored: Shape | None) -> TilecastError
 
 
 def _lost_ranges(layout: Layout, stored: Shape) -> dict[str, list[int]]:
+    if layout.fold == "gates":  # Its options allow a few shapes, which are no range.
+        return {}
     rank = layout.logical_rank(len(stored))
     names, ranges = layout.axis_names(rank), {}
-    for digits, extent in zip(layout.dimensions(rank), stored, strict=True):
+    is_image = layout.fold == "image"
+    dimensions = image_dimensions(layout, stored[-1]) if is_image else layout.dimensions(rank)
+    for digits, extent in zip(dimensions, stored, strict=True):
         tops = [digit for digit in digits if digit.modulus is None]
         count = extent // math.prod(digit.extent(()) for digit in digits if digit.modulus)
         for digit in tops:
@@ -274,6 +295,8 @@ def _lost_ranges(layout: Layout, stored: Shape) -> dict[str, list[int]]:
             low = high - digit.unit + 1 if len(tops) == 1 else 1
             if digit.axis == 0 and layout.fold == "groups" and layout.groups:
                 low, high = layout.groups, high * layout.groups
+            if digit.axis == 1 and is_image and high == 4:
+                low = 3
             if digit.axis == 1 and layout.fold == "c04":
                 high = 4
             if digit.axis > 1 and layout.fold == "c04":

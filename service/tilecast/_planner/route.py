@@ -135,7 +135,8 @@ class Route:
     def _cross(self, read: _Buffer, write: _Buffer, flips: set[int]) -> None:
         """One trip where strides can express it, and else two or three, through plain tensors."""
         cast, operands = self._transfer.cast, self._operands
-        most = _MOST_PIECES if flips or operands else 1
+        skips = any(axis.phase for axis in read.placement.axes + write.placement.axes)
+        most = _MOST_PIECES if flips or operands or skips else 1
         if self._add(self._flipped(read, flips), write, cast, operands, most):
             return
         plain = self._plain(read)

@@ -9,7 +9,7 @@ from tilecast._layouts.parse import parse_format, with_default_c0
 from tilecast._layouts.stages import stored_shape
 from tilecast._layouts.storage import Storage, storage_of
 from tilecast._planner.axes import Side, join_groups, match_axes
-from tilecast._planner.extents import GivenShapes, resolve_shared_shape, with_stored_c0
+from tilecast._planner.extents import GivenShapes, for_matrix, resolve_shared_shape, with_stored_c0
 from tilecast._planner.operands import Frame, Operand, resolve_flips, resolve_operands
 from tilecast._planner.request import Request, describing, read_dtypes, read_layouts, value_dtype
 from tilecast._shapes import UNKNOWN, Shape, check_size
@@ -117,8 +117,8 @@ def resolve(request: Request) -> Transfer:
                 f"Give dst_format; {src.name} is the same layout with no gaps.",
             )
         dst = src if dst is None else with_default_c0(dst, dst_dtype, "dst_format")
-        src_side, dst_side = match_axes(src, dst)
         given = GivenShapes(request.src_shape, request.dst_shape, request.logical_shape)
+        src_side, dst_side = match_axes(*for_matrix(src, dst, given))
         frame = Frame(src_side, dst_side, resolve_shared_shape(src_side, dst_side, given))
         ends = value_dtype(src_dtype), value_dtype(dst_dtype)
         operands = resolve_operands(request, frame, working_dtype(*ends)) if request.values else ()
