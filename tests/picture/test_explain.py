@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from tests.support import layouts
 from tilecast import TilecastError
 from tilecast._cli.main import app
+from tilecast._cli.output import forget_warnings
 
 DOCS = Path(__file__).parents[2] / "docs"
 SMALL = "--src-format NCHW --dst-format NC1HWC0 --src-shape 1,3,2,2 --src-dtype float16"
@@ -30,6 +31,35 @@ def test_the_facts_and_the_map():
         assert fact in text
     rows = [line.split() for line in text.partition("target memory")[2].splitlines() if ":" in line]
     assert rows == [[f"{16 * i}:", f"{i}", f"{i + 4}", f"{i + 8}", *"." * 13] for i in range(4)]
+
+
+def test_gaps_flips_and_scales_are_shown(tmp_path):
+    flags = (
+        "--src-format NHWC:pitch=8 --dst-format NCHW --src-shape 1,1,2,3 --src-dtype uint8 "
+        "--dst-dtype float16 --flip C --mean 124,116,104"
+    )
+    text = explain(f"{flags} --svg {tmp_path}/picture.svg")
+    assert re.search(r"0: +0 +1 +2 +3 +4 +5 +- +-\n", text)
+    for shown in (text, (tmp_path / "picture.svg").read_text()):
+        assert all(fact in shown for fact in ("25% gaps", "c becomes 2 - c", "mean.flat[0]: c 2"))
+    document = json.loads(explain(f"{flags} --json"))
+    assert (document["flip"], document["src"]["gaps"]) == (["c"], 2)
+    blue = {"index": [0, 0, 0, 1], "src_offset": 3, "dst_offset": 5, "mean_offset": 2}
+    assert blue in document["elements"]
+
+
+@pytest.mark.parametrize(
+    "flags, code",
+    [
+        ("--src-format ba --dst-format NZ", "order_ignored"),
+        ("--src-zero-point 200 --dst-dtype float16", "zero_point_out_of_range"),
+    ],
+)
+def test_warnings_are_shown(flags, code, tmp_path):
+    forget_warnings()
+    given = f"{flags} --src-shape 2,3 --src-dtype int8 --svg {tmp_path}/picture.svg --json"
+    assert [warning["code"] for warning in json.loads(explain(given))["warnings"]] == [code]
+    assert "Warning: " in (tmp_path / "picture.svg").read_text()
 
 
 def test_colour_is_for_terminals_only():
@@ -93,8 +123,8 @@ def test_the_svg_is_well_formed_and_self_contained(shape, tmp_path):
 
 def test_the_manual_and_its_picture_are_current(tmp_path, monkeypatch):
     manual = (DOCS / "explorer.md").read_text()
-    flags, shown = re.search(r"\$ tilecast explain (.*)\n([^`]*)```", manual).groups()
-    assert explain(flags) == shown
+    examples = re.findall(r"\$ tilecast explain (.*)\n([^`]*)```", manual)
+    assert examples and all(explain(flags) == shown for flags, shown in examples)
     (flags,) = re.findall(r"tilecast explain (.*fractal_nz\.svg)", manual)
     (tmp_path / "docs/images").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)

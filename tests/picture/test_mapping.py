@@ -24,6 +24,12 @@ CASES = [
     ),
     Transfer("NCHW", "FRACTAL_Z:groups=3", (18, 5, 1, 2)),
     Transfer("FRACTAL_Z:groups=32", "FRACTAL_Z:groups=2", (96, 3, 1, 1), "int8"),
+    Transfer("NCDHW", "FRACTAL_Z_3D:groups=3", (18, 5, 2, 1, 2)),
+    Transfer("NCHW", "DLA_HWC4", (1, 3, 2, 5)),
+    Transfer("DLA_HWC4", "NHWC", (2, 1, 2, 35)),
+    Transfer("ND", "FRACTAL_ZN_RNN:input_size=5:hidden_size=20", (25, 40)),
+    Transfer("FRACTAL_ZN_RNN:input_size=18:hidden_size=3", "ND", (2, 21, 3)),
+    Transfer("ND", "ND_RNN_BIAS:hidden_size=5", (20,)),
     Transfer("FRACTAL_Z_C04", "NC1HWC0", (2, 3, 3, 3)),
     Transfer("NC1HWC0", "FRACTAL_NZ", (1, 20, 3, 3), "float16", "int8"),
     Transfer("NHWC", "FRACTAL_ZZ", (1, 2, 17, 3)),
@@ -49,6 +55,10 @@ HUGE = [
 ]
 
 
+def conversion(*formats, **parameters):
+    return tilecast.plan(*formats, **parameters)._conversion
+
+
 def name(case):
     return f"{case.src_format}-{case.dst_format}"
 
@@ -64,7 +74,7 @@ def elements(panel):
 
 
 def check(case, at=None, area=PAGE_AREA):
-    picture = picture_of(tilecast.plan(**case.arguments), at, "numpy", area)
+    picture = picture_of(conversion(**case.arguments), at, "numpy", area)
     assert picture.shape == case.shape
     assert at is None or all(i in span for i, span in zip(at, picture.box, strict=True))
     colours = {}
@@ -132,7 +142,7 @@ def test_the_picture_is_what_the_engine_does_to_an_index_valued_tensor(src, dst,
     plan = tilecast.plan(src, dst, src_dtype="uint32", **given)
     source = np.arange(1, math.prod(plan.src.shape) + 1, dtype="uint32").reshape(plan.src.shape)
     result = plan(source, backend="numpy")
-    picture = picture_of(plan, [extent // 2 for extent in shape], "numpy")
+    picture = picture_of(plan._conversion, [extent // 2 for extent in shape], "numpy")
     drawn = [cell.element.src_offset + 1 if cell.element else 0 for cell in picture.dst.cells]
     assert result.ravel()[[cell.offset for cell in picture.dst.cells]].tolist() == drawn
     index = np.indices(shape)
@@ -148,7 +158,7 @@ def test_a_huge_shape_costs_only_its_window(case):
         assert not picture.whole
         assert all(1 < len(panel.cells) <= 2 * PAGE_AREA for panel in picture.panels)
     tracemalloc.start()
-    picture_of(tilecast.plan(**case.arguments), backend="numpy")
+    picture_of(conversion(**case.arguments), backend="numpy")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 << 20
@@ -158,13 +168,13 @@ def test_windows_cover_the_tensor_without_overlap():
     plan = tilecast.plan("ND", "FRACTAL_NZ", src_dtype="float16", src_shape=(70, 90))
     seen = np.zeros((70, 90), int)
     while not seen.all():
-        picture = picture_of(plan, np.argwhere(seen == 0)[0].tolist())
+        picture = picture_of(plan._conversion, np.argwhere(seen == 0)[0].tolist())
         seen[tuple(np.array([e.at for e in elements(picture.src)]).T)] += 1
     assert not picture.whole and (seen == 1).all()
 
 
 def test_fractal_nz_is_drawn_as_a_matrix_and_as_lettered_tiles():
-    picture = picture_of(tilecast.plan("ND", "NZ", src_dtype="float16", src_shape=(20, 40)))
+    picture = picture_of(conversion("ND", "NZ", src_dtype="float16", src_shape=(20, 40)))
     (matrix,) = picture.src.grids
     letters = ["".join(cell.element.letter for cell in row) for row in matrix.rows]
     assert letters == ["A" * 16 + "C" * 16 + "E" * 8] * 16 + ["B" * 16 + "D" * 16 + "F" * 8] * 4
@@ -176,7 +186,7 @@ def test_fractal_nz_is_drawn_as_a_matrix_and_as_lettered_tiles():
 
 
 def test_an_empty_tensor_has_facts_and_no_cells():
-    picture = picture_of(tilecast.plan("NCHW", "NC1HWC0", src_dtype="int8", src_shape=(0, 3, 2, 2)))
+    picture = picture_of(conversion("NCHW", "NC1HWC0", src_dtype="int8", src_shape=(0, 3, 2, 2)))
     assert picture.dst.tensor.shape == (0, 1, 2, 2, 32)
     assert (picture.dst.cells, picture.dst.padding_share, picture.window_note) == ([], 0, None)
 
@@ -186,5 +196,5 @@ def test_an_empty_tensor_has_facts_and_no_cells():
     [((16, 16), "no"), ((8, 16), "50%"), ((16, 2**20 - 1), "under 0.1%"), ((1, 1), "99.6%")],
 )
 def test_the_share_of_padding(shape, summary):
-    picture = picture_of(tilecast.plan("ND", "NZ", src_dtype="f16", src_shape=shape), None, "numpy")
+    picture = picture_of(conversion("ND", "NZ", src_dtype="f16", src_shape=shape), None, "numpy")
     assert picture.dst.summary.endswith(f" bytes, {summary} padding")

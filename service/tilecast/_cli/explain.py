@@ -1,27 +1,21 @@
 """`tilecast explain`."""
 
-import json
+import functools
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from tilecast._cli import options
+from tilecast._cli.output import say_report, warn
 from tilecast._engine.conversion import conversion_for
+from tilecast._engine.values import check_values, read_arguments
 from tilecast._files.disk import behind_link, check_outputs, replacing
-from tilecast._planner.request import make_request
+from tilecast._planner.parameters import PARAMETERS
+from tilecast._planner.request import describing
 
 
+@options.with_flags(name for name, row in PARAMETERS.items() if row.group != "buffer")
 def explain(
-    src_format: options.SrcFormat = None,
-    dst_format: options.DstFormat = None,
-    src_dtype: options.SrcDtype = None,
-    dst_dtype: options.DstDtype = None,
-    src_shape: options.SrcShape = None,
-    dst_shape: options.DstShape = None,
-    logical_shape: options.LogicalShape = None,
-    rounding: options.Rounding = None,
-    overflow: options.Overflow = None,
+    given: options.Given,
     backend: options.Backend = "auto",
     at: Annotated[
         options.Text, options.flag("INDEX", "In a large tensor, the element to show: 0,16,100,100.")
@@ -35,31 +29,27 @@ def explain(
     """
     from rich.console import Console
 
-    from tilecast._picture.picture import as_document, picture_of
+    from tilecast._picture.document import as_document
+    from tilecast._picture.picture import picture_of
     from tilecast._picture.svg import as_svg
     from tilecast._picture.terminal import as_text
-    from tilecast._picture.window import TERMINAL_AREA
+    from tilecast._picture.window import PAGE_AREA, TERMINAL_AREA
 
-    request = make_request(
-        src_format,
-        dst_format,
-        src_dtype=src_dtype,
-        dst_dtype=dst_dtype,
-        src_shape=src_shape,
-        dst_shape=dst_shape,
-        logical_shape=logical_shape,
-        rounding=rounding,
-        overflow=overflow,
-    )
+    request, values = read_arguments(given)
     conversion = conversion_for(request)
+    with describing(request):
+        operands = check_values(conversion.transfer, values)
+    picture = functools.partial(picture_of, conversion, at, backend, warnings=operands.warnings)
+    shown = picture(PAGE_AREA if as_json else TERMINAL_AREA)
     if svg is not None:
-        drawing = as_svg(picture_of(conversion, at, backend)).encode()
+        drawing = as_svg(picture()).encode()
         check_outputs([svg], [])
         with replacing(behind_link(svg), len(drawing)) as file:
             file.write(drawing)
+    if not as_json:
+        console = Console()
+        for line in as_text(shown, console.width):
+            console.print(line, soft_wrap=True)
+    warn(*shown.warnings)  # Last, so that the maps do not push them off the screen.
     if as_json:
-        typer.echo(json.dumps(as_document(picture_of(conversion, at, backend))))
-        return
-    console = Console()
-    for line in as_text(picture_of(conversion, at, backend, TERMINAL_AREA), console.width):
-        console.print(line, soft_wrap=True)
+        say_report(as_document(shown))

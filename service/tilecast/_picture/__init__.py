@@ -1,4 +1,5 @@
 """Pictures of a transfer, drawn from the planner's own placements.
 
-`picture.py` decides what is shown; `svg.py` and `terminal.py` only paint it.
+`model.py` says what a picture holds, and `picture.py` makes one. `svg.py`, `terminal.py` and
+`document.py` only present it.
 """

@@ -1,13 +1,14 @@
-"""Colours that follow the layout's blocks. An element has the same one on both sides."""
+"""Colours that follow scales or blocks. An element has the same one on both sides."""
 
 import functools
 import string
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilecast._picture.memory import Integers, Memory, stored_digits
+from tilecast._picture.sharing import Sharing
 from tilecast._picture.window import Window
 
 INK = "#14181d"  # Legible on every hue below, as each hue is on a light or a dark page.
@@ -17,28 +18,34 @@ _SHADES = 16
 
 
 class Key(NamedTuple):
-    """Elements differ in colour where they differ in `index[axis] // unit`."""
+    """Elements differ in colour where they differ in `position // unit`."""
 
     axis: int
     unit: int
     shown: range  # The values of that in the window.
+    last: int | None = None  # Of an axis whose blocks are counted from its end.
+
+    def position(self, index: Sequence[Any] | Integers) -> Any:
+        return index[self.axis] if self.last is None else self.last - index[self.axis]
 
 
 class Colouring(NamedTuple):
     keys: tuple[Key, ...]  # From the most significant to the least.
     meaning: str  # What one colour marks.
     shaded: Key | None = None
+    sharing: Sharing | None = None  # The operand whose groups the colours are.
 
     def paint(self, index: Integers) -> tuple[list[str], list[str]]:
         """The colour and the letter of each element."""
         hue = part = shade = np.zeros(index.shape[1], np.int64)
-        for axis, unit, shown in self.keys:
+        for key in self.keys:
+            block, shown = key.position(index) // key.unit, key.shown
             # Letters start at A in every window; hues move with it, and differ from neighbours.
-            part = part * len(shown) + index[axis] // unit - shown.start
-            hue = (hue * min(len(shown), 3) + index[axis] // unit) % len(_HUES)
+            part = part * len(shown) + block - shown.start
+            hue = (hue * min(len(shown), 3) + block) % len(_HUES)
         if self.shaded:
-            axis, unit, _ = self.shaded
-            shade = (index[axis] % unit / unit * _SHADES).astype(np.int64)
+            unit = self.shaded.unit
+            shade = (self.shaded.position(index) % unit / unit * _SHADES).astype(np.int64)
         else:
             shade = shade + _SHADES * 2 // 3
         letters = [string.ascii_uppercase[number] for number in (part % 26).tolist()]
@@ -51,16 +58,24 @@ def _colour(hue: int, shade: int) -> str:
     return "#" + bytes(round(c + (255 - c) * white) for c in bytes.fromhex(_HUES[hue])).hex()
 
 
-def choose_colouring(memories: Sequence[Memory], names: Sequence[str], window: Window) -> Colouring:
-    """By group, else by block, else along one axis: the first that shows more than one colour."""
-    spans = window.spans
+def choose_colouring(
+    memories: Sequence[Memory], sharings: Sequence[Sharing], names: Sequence[str], window: Window
+) -> Colouring:
+    """By scale, group, block or one axis: the first that shows more than one colour."""
+    spans, shape = window.spans, memories[0].shared
 
-    def key(axis: int, unit: int) -> Key:
+    def key(axis: int, unit: int, flips: Sequence[int] = ()) -> Key:
+        last = shape[axis] - 1 if axis in flips else None
         span = window.box[axis]
-        return Key(axis, unit, range(span[0] // unit, span[-1] // unit + 1))
+        ends = [(p if last is None else last - p) // unit for p in (span[0], span[-1])]
+        return Key(axis, unit, range(min(ends), max(ends) + 1), last)
 
+    for sharing in sharings:
+        keys = tuple(key(axis, unit, sharing.flips) for axis, unit in enumerate(sharing.blocks))
+        if any(len(each.shown) > 1 for each in keys):
+            return Colouring(keys, f"the elements that share one {sharing.role}", None, sharing)
     for memory in reversed(memories):
-        layout = memory.side.layout
+        layout, flips = memory.side.layout, memory.flips
         grouped = memory.side.splits_groups or (layout.fold == "groups" and layout.groups)
         if grouped and spans[0] > memory.group_size:
             return Colouring((key(0, memory.group_size),), "one group")
@@ -68,14 +83,18 @@ def choose_colouring(memories: Sequence[Memory], names: Sequence[str], window: W
             continue
         for digits in _block_digits(memory):
             if any(spans[axis] > unit for axis, unit in digits):
-                keys = tuple(key(axis, unit) for axis, unit in digits)
+                keys = tuple(key(axis, unit, flips) for axis, unit in digits)
                 sizes = " by ".join(str(unit) for _, unit in sorted(digits))
                 axes = " and ".join(names[axis] for axis, _ in sorted(digits))
-                return Colouring(keys, f"one block of {sizes} along {axes}", key(*min(digits)))
+                shaded = key(*min(digits), flips)
+                return Colouring(keys, f"one block of {sizes} along {axes}", shaded)
     varying = [axis for axis, span in enumerate(spans) if span > 1]
     if not varying:
         return Colouring((), "")
-    axis = next((axis for axis in varying if names[axis] == "c"), varying[-2:][0])
+    # A flip shows only in colours that differ along its axis.
+    telling = [axis for axis in varying if axis in memories[-1].flips]
+    telling += [axis for axis in varying if names[axis] == "c"]
+    axis = (telling or varying[-2:])[0]
     return Colouring((key(axis, 1),), f"one value of {names[axis]}")
 
 

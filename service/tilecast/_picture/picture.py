@@ -1,9 +1,8 @@
-"""What there is to see of a transfer: facts, formulas, and a window of each side's memory."""
+"""From a conversion to its picture."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,141 +11,16 @@ from tilecast._engine.conversion import Conversion, require_known
 from tilecast._errors import invalid_parameter
 from tilecast._picture.colours import Colouring, choose_colouring
 from tilecast._picture.formula import formula
+from tilecast._picture.gaps import spacing_of
 from tilecast._picture.memory import Memory
+from tilecast._picture.model import Cell, Element, Grid, Panel, Picture, Swatch, span_text
+from tilecast._picture.sharing import sharings_of
 from tilecast._picture.window import PAGE_AREA, Arrangement, choose_window
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import describing
-from tilecast._planner.transfer import Descriptor, Transfer
+from tilecast._planner.transfer import Transfer
 from tilecast._shapes import Shape, ShapeLike, parse_shape, show_shape
-
-_MOST_NUMBERED_CELLS = 640
-
-
-class Element(NamedTuple):
-    at: Shape
-    src_offset: int
-    dst_offset: int
-    colour: str
-    letter: str
-
-
-class Cell(NamedTuple):
-    offset: int
-    element: Element | None  # None is padding.
-
-
-class Grid(NamedTuple):
-    """Each row is a run of neighbouring offsets."""
-
-    label: str
-    rows: list[list[Cell]]
-
-
-@dataclasses.dataclass(frozen=True)
-class Panel:
-    role: str
-    tensor: Descriptor
-    formula: list[str]
-    grids: list[Grid]
-    # Whether memory goes on before and after the rows, and the columns, of each grid.
-    rows_cut: tuple[bool, bool] = (False, False)
-    columns_cut: tuple[bool, bool] = (False, False)
-
-    @property
-    def title(self) -> str:
-        return f"{self.tensor.format} {self.tensor.dtype} {show_shape(self.tensor.shape)}"
-
-    @property
-    def padding(self) -> int:
-        return math.prod(self.tensor.shape) - math.prod(self.tensor.logical_shape)
-
-    @property
-    def padding_share(self) -> float:
-        return self.padding / max(1, math.prod(self.tensor.shape))
-
-    @property
-    def summary(self) -> str:
-        size = f"{self.tensor.nbytes:,} byte{'s' * (self.tensor.nbytes != 1)}"
-        if not self.padding:
-            return f"{size}, no padding"
-        # Rounding must not turn some padding into none, or most into all.
-        share = f"{self.padding_share:.1%}".replace(".0%", "%")
-        share = {"0%": "under 0.1%", "100%": "over 99.9%"}.get(share, share)
-        return f"{size}, {share} padding"
-
-    @property
-    def cells(self) -> list[Cell]:
-        return [cell for grid in self.grids for row in grid.rows for cell in row]
-
-    @property
-    def columns(self) -> int:
-        return len(self.grids[0].rows[0]) if self.grids else 0
-
-
-@dataclasses.dataclass(frozen=True)
-class Picture:
-    axes: list[str]
-    shape: Shape  # Unpadded, in the order of `axes`.
-    box: tuple[range, ...]
-    src: Panel
-    dst: Panel
-    backend: str
-    passes: int
-    colour_meaning: str
-
-    @property
-    def panels(self) -> tuple[Panel, Panel]:
-        return self.src, self.dst
-
-    @property
-    def whole(self) -> bool:
-        return all(len(panel.cells) == math.prod(panel.tensor.shape) for panel in self.panels)
-
-    @property
-    def number_length(self) -> int | None:
-        """The digits in the longest source offset; None where cells are too many to number."""
-        if max(len(panel.cells) for panel in self.panels) > _MOST_NUMBERED_CELLS:
-            return None
-        elements = (cell.element for panel in self.panels for cell in panel.cells)
-        return len(str(max((e.src_offset for e in elements if e), default=0)))
-
-    @property
-    def extents(self) -> str:
-        named = zip(self.axes, self.shape, strict=True)
-        return ", ".join(f"{name} < {extent}" for name, extent in named) or "none: a scalar"
-
-    @property
-    def backend_note(self) -> str:
-        return self.backend + (f", in {self.passes} passes" if self.passes > 1 else "")
-
-    @property
-    def cut_axes(self) -> dict[int, str]:
-        """What is shown of each axis that is not shown whole."""
-        return {
-            axis: f"{self.axes[axis]} {_span_text(span)} of {self.shape[axis]}"
-            for axis, span in enumerate(self.box)
-            if self.src.grids and len(span) < self.shape[axis]
-        }
-
-    @property
-    def window_note(self) -> str | None:
-        if self.cut_axes:
-            return f"Showing {', '.join(self.cut_axes.values())}."
-        return None if self.whole else "Some of the padding is left out."
-
-    def legend(self, numbered: bool, padding: str) -> str:
-        """How to read the grids, where padding is drawn as `padding` says."""
-        if not self.src.grids:
-            return "The tensor is empty: there is nothing to place."
-        mark = "A colour marks" if numbered else "A colour and its letter mark"
-        sentences = [
-            "Memory runs along each row, down a grid, then on to the next grid. "
-            "The margin gives each row's offset.",
-            self.colour_meaning and f"{mark} {self.colour_meaning}.",
-            numbered and "A cell's number is its offset in the source.",
-            any(panel.padding for panel in self.panels) and f"{padding} are padding.",
-        ]
-        return " ".join(sentence for sentence in sentences if sentence)
+from tilecast._warnings import TilecastWarning
 
 
 def picture_of(
@@ -154,36 +28,78 @@ def picture_of(
     at: ShapeLike | None = None,
     backend: str = "auto",
     area: int = PAGE_AREA,
+    warnings: Sequence[TilecastWarning] = (),
 ) -> Picture:
-    """`at` is a logical index for the window to hold. The cost depends on `area` alone."""
+    """`at` is a logical index for the window to hold. The cost depends on `area` alone.
+
+    `warnings` are those about the operands' values, which a conversion does not hold.
+    """
     transfer = require_known(conversion).transfer
     shape, names = transfer.shared_shape, _axis_names(transfer)
     steps = () if 0 in shape else conversion.executable.program.steps
     with describing(conversion.request):
         check_choice("backend", backend, BACKEND_CHOICES)
         backend = choose(backend, conversion.executable.traffic if steps else 0)
-        index = _read_at(at, names, shape)
-    ends = ("source", conversion.src), ("target", conversion.dst)
-    if not steps:
-        src, dst = (Panel(role, tensor, [], []) for role, tensor in ends)
-        return Picture(names, shape, (range(0),) * len(shape), src, dst, backend, 0, "")
-    memories = [Memory(side, shape) for side in (transfer.src_side, transfer.dst_side)]
-    window = choose_window(memories, index, area)
-    colouring = choose_colouring(memories, names, window)
+        index = None if at is None else _read_at(at, names, shape)
+    flips = tuple(sorted(map(transfer.frame.shared_axis, transfer.flips)))
+    src, dst = Panel("source", transfer.src), Panel("target", transfer.dst)
+    box = (range(0),) * len(shape)
+    warnings = (*conversion.warnings, *warnings)
+    facts = Picture(names, shape, box, src, dst, backend, len(steps), flips, warnings)
+    return _with_window(facts, transfer, index, area) if steps else facts
+
+
+def _with_window(facts: Picture, transfer: Transfer, at: Shape | None, area: int) -> Picture:
+    names, shape = facts.axes, facts.shape
+    src_spacing = spacing_of(transfer.src.shape, transfer.src_storage, transfer.src_dtype)
+    dst_spacing = spacing_of(transfer.dst.shape, transfer.dst_storage, transfer.dst_dtype)
+    memories = [
+        Memory(transfer.src_side, shape, src_spacing),
+        Memory(transfer.dst_side, shape, dst_spacing, facts.flips),
+    ]
+    sharings = sharings_of(transfer, names, facts.flips)
+    window = choose_window(memories, _first_sight(memories) if at is None else at, area)
+    colouring = choose_colouring(memories, sharings, names, window)
     src, dst = (
-        Panel(
-            role,
-            tensor,
-            formula(memory, names),
-            _grids(_cells(memory, arrangement, memories, colouring), arrangement, names),
-            arrangement.rows.cut,
-            arrangement.columns.cut,
+        dataclasses.replace(
+            panel,
+            formula=formula(memory, names),
+            grids=_grids(_cells(memory, arrangement, memories, colouring), arrangement, names),
+            gaps=memory.spacing.gaps,
+            rows_cut=arrangement.rows.cut,
+            columns_cut=arrangement.columns.cut,
         )
-        for (role, tensor), memory, arrangement in zip(
-            ends, memories, window.arrangements, strict=True
+        for panel, memory, arrangement in zip(
+            facts.panels, memories, window.arrangements, strict=True
         )
     )
-    return Picture(names, shape, window.box, src, dst, backend, len(steps), colouring.meaning)
+    return dataclasses.replace(
+        facts,
+        box=window.box,
+        src=src,
+        dst=dst,
+        sharings=sharings,
+        swatches=_swatches(colouring, window.box),
+        colour_meaning=colouring.meaning,
+    )
+
+
+def _first_sight(memories: Sequence[Memory]) -> Shape:
+    """The element before the first gap, where there is one, and else the very first."""
+    for memory in memories:
+        if memory.spacing.gaps:
+            index, _ = memory.elements(np.array([memory.spacing.first_gap - 1], np.int64))
+            return tuple(index[:, 0].tolist())
+    return (0,) * len(memories[0].shared)
+
+
+def _swatches(colouring: Colouring, box: Sequence[range]) -> list[Swatch]:
+    if colouring.sharing is None:
+        return []
+    groups = colouring.sharing.groups_in(box)
+    corners = np.array([[span.start for span in group.box] for group in groups], np.int64)
+    sharings = [colouring.sharing] * len(groups)
+    return list(map(Swatch, sharings, groups, *colouring.paint(corners.T)))
 
 
 def _axis_names(transfer: Transfer) -> list[str]:
@@ -197,9 +113,7 @@ def _axis_names(transfer: Transfer) -> list[str]:
     return batch + ["row", "col"][2 - min(rank, 2) :]
 
 
-def _read_at(at: ShapeLike | None, names: list[str], shape: Shape) -> Shape:
-    if at is None:
-        return (0,) * len(shape)
+def _read_at(at: ShapeLike, names: list[str], shape: Shape) -> Shape:
     index = parse_shape(at, "at")
     if len(index) != len(shape) or not all(0 <= i < n for i, n in zip(index, shape, strict=True)):
         raise invalid_parameter(
@@ -219,10 +133,9 @@ def _cells(
     index = index[:, is_data]
     src, dst = (side.offsets(index).tolist() for side in memories)
     elements = map(Element, map(tuple, index.T.tolist()), src, dst, *colouring.paint(index))
-    return [
-        Cell(offset, next(elements) if held else None)
-        for offset, held in zip(offsets.tolist(), is_data.tolist(), strict=True)
-    ]
+    _, in_gap = memory.spacing.without_gaps(offsets)
+    held = (next(elements) if holds else None for holds in is_data.tolist())
+    return list(map(Cell, offsets.tolist(), held, in_gap.tolist()))
 
 
 def _grids(cells: list[Cell], arrangement: Arrangement, names: list[str]) -> list[Grid]:
@@ -232,51 +145,19 @@ def _grids(cells: list[Cell], arrangement: Arrangement, names: list[str]) -> lis
     holdings: list[list[str] | None] = []
     for rows in grids:
         indices = [cell.element.at for row in rows for cell in row if cell.element]
-        spans = [_span_text(sorted(set(axis))) for axis in zip(*indices, strict=True)]
+        spans = [span_text(sorted(set(axis))) for axis in zip(*indices, strict=True)]
         holdings.append(spans if indices else None)
     telling = [
         axis for axis in range(len(names)) if len({held[axis] for held in holdings if held}) > 1
     ]
     labels = (
-        "padding" if held is None else ", ".join(f"{names[a]} {held[a]}" for a in telling)
-        for held in holdings
+        ", ".join(f"{names[axis]} {held[axis]}" for axis in telling)
+        if held is not None
+        else ("gap" if rows[0][0].is_gap else "padding")
+        for held, rows in zip(holdings, grids, strict=True)
     )
     return list(map(Grid, labels, grids))
 
 
 def _batches(items: list[Any], size: int) -> list[Any]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _span_text(positions: Sequence[int]) -> str:
-    first, last = positions[0], positions[-1]
-    if last - first == len(positions) - 1:
-        return str(first) if first == last else f"{first}-{last}"
-    return f"{first},{last}" if len(positions) == 2 else f"{first},{positions[1]}..{last}"
-
-
-def as_document(picture: Picture) -> dict[str, Any]:
-    """What `tilecast explain --json` prints."""
-    elements = (cell.element for cell in picture.src.cells if cell.element)
-    ends = {
-        key: {
-            **dataclasses.asdict(panel.tensor),
-            "padding": panel.padding,
-            "padding_share": panel.padding_share,
-            "formula": panel.formula,
-        }
-        for key, panel in (("src", picture.src), ("dst", picture.dst))
-    }
-    return {
-        **ends,
-        "axes": picture.axes,
-        "extents": picture.shape,
-        "backend": picture.backend,
-        "passes": picture.passes,
-        "window": [[span.start, span.stop] for span in picture.box],
-        "elements": [
-            {"index": e.at, "src_offset": e.src_offset, "dst_offset": e.dst_offset}
-            for e in elements
-            if all(position in span for position, span in zip(e.at, picture.box, strict=True))
-        ],
-    }

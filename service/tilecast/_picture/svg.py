@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilecast._picture.colours import INK
-from tilecast._picture.picture import Cell, Grid, Panel, Picture
+from tilecast._picture.model import Cell, Grid, Panel, Picture
 from tilecast_kernels.arithmetic import ceil_div
 
 PANEL_WIDTH = 560
@@ -25,7 +25,8 @@ _CELL_SIZES = range(14, 7, -1)
 _LEAST_CELL = 3
 _GOOD_HEIGHT = 400
 _TALLEST_NUMBERED = 720
-_PADDING = "Hatched cells"
+_SWATCH = 16
+_WARNING_INK = "#9a6700"
 
 
 class Drawing(NamedTuple):
@@ -64,7 +65,24 @@ def draw(picture: Picture, width: int = PANEL_WIDTH) -> Drawings:
         default=max(room, _LEAST_CELL),
     )
     drawings = [_panel(panel, cell, numbered, width) for panel in picture.panels]
-    return Drawings(drawings, cell, picture.legend(numbered, _PADDING))
+    return Drawings(drawings, cell, picture.legend(numbered, "Hatched cells", "Dotted cells"))
+
+
+def draw_key(picture: Picture, width: int) -> Drawing:
+    """Each colour with the value that its elements share. For a picture that has a key."""
+    across = _SWATCH + 2 * _GAP + max(_text_width(caption, 11) for _, caption in picture.key)
+    per_line, down = max(1, width // across), _SWATCH + 4
+    parts, corners = [], []
+    for number, (swatch, caption) in enumerate(picture.key):
+        x, y = number % per_line * across, number // per_line * down
+        corners.append((x, y))
+        parts += [
+            _tag("rect", x=x, y=y, width=_SWATCH, height=_SWATCH, fill=swatch.colour),
+            _text(swatch.letter, x + _SWATCH / 2, y + 12, text_anchor="middle", fill=INK),
+            _text(caption, x + _SWATCH + 6, y + 12, font_size=11),
+        ]
+    height = ceil_div(len(corners), per_line) * down
+    return Drawing("".join(parts), min(per_line, len(corners)) * across, height, corners)
 
 
 def as_svg(picture: Picture) -> str:
@@ -87,10 +105,22 @@ def as_svg(picture: Picture) -> str:
         x += max(drawing.width, _text_width(panel.title, 15), *widths) + between
     width = x - between + edge
     y = top + max(drawing.height for drawing in drawings.panels) + 22
-    notes = " ".join(filter(None, (picture.window_note, drawings.legend)))
-    for line in textwrap.wrap(notes, int((width - 2 * edge) / 7)):
-        parts.append(_text(line, edge, y, font_size=13, font_family=_SANS, opacity=0.8))
+    changes = [f"{name}: {text}" for name, text in picture.changes]
+    width = max([width, *(_text_width(line, 12) + 2 * edge for line in changes)])
+    for line in changes:
+        parts.append(_text(line, edge, y, font_size=12))
         y += 18
+    if picture.key:
+        key = draw_key(picture, width - 2 * edge)
+        parts.append(_tag("g", key.content, transform=f"translate({edge} {y - 8})"))
+        y += key.height + 8
+    notes = " ".join(filter(None, (picture.window_note, drawings.legend)))
+    paragraphs: list[tuple[str, dict[str, object]]] = [(notes, {"opacity": 0.8})]
+    paragraphs += [(f"Warning: {warning}", {"fill": _WARNING_INK}) for warning in picture.warnings]
+    for paragraph, look in paragraphs:
+        for line in textwrap.wrap(paragraph, int((width - 2 * edge) / 7)):
+            parts.append(_text(line, edge, y, font_size=13, font_family=_SANS, **look))
+            y += 18
     card = {"x": 0.5, "y": 0.5, "width": width - 1, "height": y - 1, "rx": 10}
     head = [
         _tag("title", html.escape(f"{picture.src.title} to {picture.dst.title}")),
@@ -168,10 +198,7 @@ def _panel(panel: Panel, cell: int, numbered: bool, width: int) -> Drawing:
         (_left_margin(panel) + number % per_line * across, above + number // per_line * down)
         for number in range(len(panel.grids))
     ]
-    hatch = _tag("rect", width=8, height=8, opacity=0.06)
-    hatch += _tag("path", d="M-1 1l2-2M0 8l8-8M7 9l2-2", stroke="currentColor", opacity=0.2)
-    name = f"{panel.role}-padding"
-    parts = [_tag("pattern", hatch, id=name, width=8, height=8, patternUnits="userSpaceOnUse")]
+    parts = list(_patterns(panel))
     for grid, (x, y) in zip(panel.grids, corners, strict=True):
         content = [*_fills(grid, cell, panel.role), *_margin_marks(panel, grid, cell)]
         if numbered:
@@ -181,12 +208,26 @@ def _panel(panel: Panel, cell: int, numbered: bool, width: int) -> Drawing:
             if grid is panel.grids[0] and not any(panel.columns_cut):
                 content += _reading_order(grid, cell)
         parts.append(_tag("g", "".join(content), transform=f"translate({x} {y})"))
-    lines = -(-len(corners) // per_line)
+    lines = ceil_div(len(corners), per_line)
     return Drawing("\n".join(parts), per_line * across - _GAP, lines * down - _GAP + 4, corners)
 
 
-def _colour(cell: Cell) -> str | None:
-    return cell.element.colour if cell.element else None
+def _patterns(panel: Panel) -> Iterator[str]:
+    def pattern(name: str, content: str, size: int) -> str:
+        tile = {"width": size, "height": size, "patternUnits": "userSpaceOnUse"}
+        return _tag("pattern", content, id=f"{panel.role}-{name}", **tile)
+
+    hatch = _tag("rect", width=8, height=8, opacity=0.06)
+    hatch += _tag("path", d="M-1 1l2-2M0 8l8-8M7 9l2-2", stroke="currentColor", opacity=0.2)
+    yield pattern("padding", hatch, 8)
+    if panel.gaps:
+        yield pattern("gap", _tag("rect", x=1, y=1, width=1.5, height=1.5, opacity=0.45), 4)
+
+
+def _fill(cell: Cell, role: str) -> str:
+    if cell.element:
+        return cell.element.colour
+    return f"url(#{role}-{'gap' if cell.is_gap else 'padding'})"
 
 
 def _fills(grid: Grid, cell: int, role: str) -> Iterator[str]:
@@ -194,9 +235,8 @@ def _fills(grid: Grid, cell: int, role: str) -> Iterator[str]:
     paths: dict[str, str] = {}
     for y, row in enumerate(grid.rows):
         x = 0
-        for colour, run in itertools.groupby(row, _colour):
+        for fill, run in itertools.groupby(row, lambda place: _fill(place, role)):
             length = len(list(run)) * cell
-            fill = colour or f"url(#{role}-padding)"
             paths[fill] = paths.get(fill, "") + f"M{x} {y * cell}h{length}v{cell}h-{length}z"
             x += length
     yield from (_tag("path", d=path, fill=fill) for fill, path in paths.items())
@@ -230,8 +270,8 @@ def _numbers(grid: Grid, cell: int) -> str:
     numbers = (
         _text(str(element.src_offset), (x + 0.5) * cell, (y + 0.5) * cell + 3.5)
         for y, row in enumerate(grid.rows)
-        for x, (_, element) in enumerate(row)
-        if element
+        for x, place in enumerate(row)
+        if (element := place.element)
     )
     return _tag("g", "".join(numbers), text_anchor="middle", fill=INK)
 
@@ -240,8 +280,8 @@ def _letters(grid: Grid, cell: int) -> Iterator[str]:
     """On each patch that is one solid rectangle, with room for it."""
     patches: dict[str, list[tuple[int, int]]] = {}
     for y, row in enumerate(grid.rows):
-        for x, (_, element) in enumerate(row):
-            if element:
+        for x, place in enumerate(row):
+            if element := place.element:
                 patches.setdefault(element.letter, []).append((x, y))
     for letter, places in patches.items():
         (left, top), (right, bottom) = places[0], places[-1]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tilecast._picture.colours import INK
-from tilecast._picture.picture import Grid, Panel, Picture
+from tilecast._picture.model import Grid, Panel, Picture, Swatch
 
 _GAP = 3
 _MORE = "~"
@@ -23,23 +23,33 @@ def as_text(picture: Picture, width: int) -> Iterator[Text]:
     cells = [(digits or 0) + 1] if numbered else [2, 1] if room >= 2 else [1]
     yield from min((list(_maps(panels, cell, numbered, width)) for cell in cells), key=len)
     yield Text()
+    if picture.key:
+        yield from _flow([[_swatch(*entry)] for entry in picture.key], width)
+        yield Text()
     window = (
         picture.window_note
         and f"{picture.window_note} Memory goes on at {_MORE}; --at moves the window."
     )
-    for note in filter(None, (window, picture.legend(numbered, "Dots"))):
+    for note in filter(None, (window, picture.legend(numbered, "Dots", "Dashes"))):
         yield from (Text(line, "dim") for line in textwrap.wrap(note, width))
 
 
 def _facts(picture: Picture) -> Iterator[Text]:
+    margin = max(len(name) for name in ("backend", *dict(picture.changes))) + 2
+
     def fact(name: str, text: str, style: str = "") -> Text:
-        return Text.assemble((f"{name:9}", "dim"), (text, style))
+        return Text.assemble((name.ljust(margin), "dim"), (text, style))
 
     yield fact("axes", picture.extents)
     for panel in picture.panels:
         yield fact(panel.role, panel.title, "bold") + Text(f": {panel.summary}")
         yield from (fact("", line) for line in panel.formula)
+    yield from (fact(name, text) for name, text in picture.changes)
     yield fact("backend", picture.backend_note)
+
+
+def _swatch(swatch: Swatch, caption: str) -> Text:
+    return Text.assemble((f" {swatch.letter} ", f"{INK} on {swatch.colour}"), f" {caption}")
 
 
 def _maps(panels: list[Panel], cell: int, numbered: bool, width: int) -> Iterator[Text]:
@@ -65,12 +75,12 @@ def _grid(panel: Panel, grid: Grid, cell: int, numbered: bool) -> list[Text]:
     lines += [more] * panel.rows_cut[0]
     for row in grid.rows:
         line = Text.assemble((f"{row[0].offset:>{margin}}: {before}", "dim"))
-        for _, element in row:
-            if element:
+        for place in row:
+            if element := place.element:
                 mark = str(element.src_offset) if numbered else element.letter
                 line.append(mark.rjust(cell), f"{INK} on {element.colour}")
             else:
-                line.append(".".rjust(cell), "dim")
+                line.append(("-" if place.is_gap else ".").rjust(cell), "dim")
         lines.append(line.append(after, "dim"))
     return lines + [more] * panel.rows_cut[1]
 

@@ -65,7 +65,7 @@ class Window(NamedTuple):
 def choose_window(memories: Sequence[Memory], at: Shape, area: int) -> Window:
     """The whole tensor if it fits in `area`, and else a window that holds the index `at`."""
     shape = memories[0].shared
-    if max(memory.size for memory in memories) <= area:
+    if max(memory.spacing.size for memory in memories) <= area:
         whole = _window(memories, at, shape, MAX_BLOCK)
         if whole and _fits(whole, area, most_grids=2 * _MOST_GRIDS):
             return whole
@@ -120,7 +120,7 @@ def _window(memories: Sequence[Memory], at: Shape, spans: Shape, reach: int) -> 
     for memory in memories:
         if (positions := memory.around(box, reach, _MOST_CELLS)) is None:
             return None
-        arrangements.append(_arrange(positions, memory.shape))
+        arrangements.append(_arrange(positions, memory.spacing.drawn_shape))
     return Window(box, spans, tuple(arrangements))
 
 

@@ -9,7 +9,7 @@ from tilecast._engine.conversion import Conversion
 from tilecast._errors import TilecastError
 from tilecast._formats.npy import Header
 from tilecast._http.explorer.snippets import shape_text
-from tilecast._picture.picture import Cell, Panel, Picture
+from tilecast._picture.model import Cell, Panel, Picture
 from tilecast._picture.svg import Drawing, as_svg, draw
 from tilecast._shapes import parse_shape
 from tilecast_kernels.dtypes import DTYPES
