@@ -16,9 +16,9 @@ import time
 
 import numpy as np
 
-from benchmarks.http_support import TILECAST, TO_NC1HWC0, head, running, to_nc1hwc0
+from benchmarks.http_support import LARGE, TILECAST, TO_NC1HWC0, head, running, to_nc1hwc0, verdict
 
-LARGE, SMALL = (128, 64, 56, 56), (1, 3, 32, 32)
+SMALL = (1, 3, 32, 32)
 SMALL_BATCH = 300
 
 
@@ -138,13 +138,6 @@ def compare(rounds):
         ),
     ]
     return all(verdicts)
-
-
-def verdict(what, ratio, least=None, most=None):
-    met = ratio <= most if most else ratio >= least
-    target = f"at most {most}" if most else f"at least {least}"
-    print(f"{what:38} {ratio:5.2f}  ({target}: {'met' if met else 'MISSED'})")
-    return met
 
 
 def main():

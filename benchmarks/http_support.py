@@ -1,4 +1,4 @@
-"""What the HTTP benchmark and the soak share: a server process, its memory, and the reference."""
+"""What the HTTP benchmarks and the soak share: a server process, its memory, and the reference."""
 
 import contextlib
 import json
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 TILECAST = [sys.executable, "-m", "tilecast", "serve", "--port", "0", "--shutdown-delay", "0"]
+LARGE = (128, 64, 56, 56)
 TO_NC1HWC0 = "src_format=NCHW&dst_format=NC1HWC0&src_dtype=float32&dst_dtype=float16"
 
 
@@ -52,8 +53,14 @@ def to_nc1hwc0(x):
     return x.reshape(n, -1, 16, h, w).transpose(0, 1, 3, 4, 2).astype(np.float16, order="C")
 
 
-def head(query, length):
+def head(query, length, path="/v1/transform"):
     return (
-        f"POST /v1/transform?{query} HTTP/1.1\r\nHost: localhost\r\n"
-        f"Content-Length: {length}\r\n\r\n"
+        f"POST {path}?{query} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
     ).encode()
+
+
+def verdict(what, ratio, least=None, most=None):
+    met = ratio <= most if most else ratio >= least
+    target = f"at most {most}" if most else f"at least {least}"
+    print(f"{what:38} {ratio:5.2f}  ({target}: {'met' if met else 'MISSED'})")
+    return met
