@@ -182,10 +182,10 @@ def test_an_endless_head_is_refused(server):
 def test_a_disconnect_frees_the_reservation_quietly(start, stage, monkeypatch, caplog):
     entered, release, execute = threading.Event(), threading.Event(), work.execute
 
-    def held(*arguments):
+    def held(*arguments, **options):
         entered.set()
         release.wait(PATIENCE if stage == "convert" else 0)
-        return execute(*arguments)
+        return execute(*arguments, **options)
 
     monkeypatch.setattr(work, "execute", held)
     caplog.set_level(logging.INFO, "tilecast")

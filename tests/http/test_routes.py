@@ -129,7 +129,7 @@ def test_probes_may_use_head(server):
 
 
 def test_a_crash_shows_an_id_and_only_the_log_has_the_cause(server, monkeypatch, caplog):
-    def crash(*arguments):
+    def crash(*arguments, **options):
         raise RuntimeError("a secret")
 
     monkeypatch.setattr(work, "execute", crash)

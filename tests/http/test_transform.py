@@ -288,9 +288,9 @@ def test_a_connection_ends_when_its_body_was_never_asked_for(server, sends_anywa
 def test_only_a_small_conversion_that_has_run_before_stays_on_the_event_loop(monkeypatch):
     on_worker, execute = [], work.execute
 
-    def spy(*arguments):
+    def spy(*arguments, **options):
         on_worker.append(threading.current_thread().name.startswith("tilecast-convert"))
-        return execute(*arguments)
+        return execute(*arguments, **options)
 
     monkeypatch.setattr(work, "execute", spy)
     with serving() as server:
@@ -302,10 +302,10 @@ def test_only_a_small_conversion_that_has_run_before_stays_on_the_event_loop(mon
 def test_health_answers_during_a_conversion(server, monkeypatch):
     entered, release, execute = threading.Event(), threading.Event(), work.execute
 
-    def held(*arguments):
+    def held(*arguments, **options):
         entered.set()
         release.wait(PATIENCE)
-        return execute(*arguments)
+        return execute(*arguments, **options)
 
     monkeypatch.setattr(work, "execute", held)
     with Upload(server.port, copy_of(100_000), 100_000) as upload:

@@ -84,17 +84,21 @@ def read_value(given: ValuesLike, parameter: str) -> Value:
     if isinstance(given, int | float | list | tuple | range | np.integer):
         return _from_numbers(given, parameter)
     value = value_of_array(given, parameter)
-    kind = value.dtype.kind
+    check_value_dtype(value.dtype, parameter)
+    return value
+
+
+def check_value_dtype(dtype: DType, parameter: str) -> None:
+    kind = dtype.kind
     if kind in _WHOLE and parameter.endswith("scale"):
         raise invalid_parameter(
             parameter,
-            f"{parameter} is an array of {value.dtype.name}, and a scale is a float.",
+            f"{parameter} is an array of {dtype.name}, and a scale is a float.",
             "If these bytes are exponents, view them as float8_e8m0fnu; if they are float8, as "
             "that. Whole numbers must be converted to a float dtype.",
         )
     if kind not in (*_WHOLE, "float", "exponent"):
-        raise _not_numbers(f"an array of {value.dtype.name}", parameter)
-    return value
+        raise _not_numbers(f"an array of {dtype.name}", parameter)
 
 
 def value_of_array(tensor: Any, parameter: str, named: DType | None = None) -> Value:

@@ -1,8 +1,9 @@
 """Everything that one request converts. It is admitted once, and runs as one piece of work."""
 
+import contextlib
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from tilecast._dispatch import BACKENDS, Outcome
@@ -11,39 +12,13 @@ from tilecast._errors import TilecastError, with_context
 from tilecast._executor.buffers import Buffer
 from tilecast._executor.call import Call
 from tilecast._executor.executor import Executor
-from tilecast._executor.regions import Region
-from tilecast._executor.work import Work
+from tilecast._executor.items import Item, with_stacks
 from tilecast._warnings import TilecastWarning
 
 ITEM_TRAFFIC = 1 << 13  # However small, an item takes about as long as moving so many bytes.
 # Work within both limits runs on the event loop: under load, a trip to a thread takes far longer.
 _QUICK_BYTES, _QUICK_SECONDS = 1 << 20, 0.001
 _TINY_BYTES = 1 << 16  # On NumPy, such work is slow only the first time.
-
-
-class Span(NamedTuple):
-    """Bytes of a region or, with none, of the body for a source and of the reply for a target."""
-
-    start: int
-    nbytes: int
-    region: Region | None = None
-
-    @property
-    def stop(self) -> int:
-        return self.start + self.nbytes
-
-    @property
-    def position(self) -> int:
-        """From the start of the underlying memory, which is aligned."""
-        return self.start + self.region.offset if self.region else self.start
-
-
-class Item(NamedTuple):
-    work: Work
-    sources: tuple[Span, ...]  # The tensor, and then its operands.
-    target: Span
-    name: str | None = None  # With `place`, for a refusal.
-    place: int = 0
 
 
 class Upload(Protocol):
@@ -67,8 +42,9 @@ class Batch:
 
     def __init__(self, items: Sequence[Item], backend: str, body_nbytes: int) -> None:
         self.items, self.backend, self.body_nbytes = items, backend, body_nbytes
+        self._steps = with_stacks(items) if len(items) > 1 else items
         self.reply_nbytes = self.scratch_nbytes = self.traffic = 0
-        for item in items:
+        for item in self._steps:
             source, target = item.sources[0], item.target
             scratch = item.work.scratch_nbytes(source.position, target.position)
             self.scratch_nbytes = max(self.scratch_nbytes, scratch)
@@ -78,16 +54,17 @@ class Batch:
 
     @property
     def warnings(self) -> list[TilecastWarning]:
-        return [warning for item in self.items for warning in item.work.warnings]
+        """Some depend on values in the body, and so show only after the run."""
+        works = dict.fromkeys(item.work for item in self.items)
+        return [warning for work in works for warning in work.warnings]
 
     def check_limits(self, executor: Executor, held: int = 0) -> None:
+        limit = executor.max_tensor_bytes
         for item in self.items:
-            try:
-                executor.check_limit(item.sources[0].nbytes, "The input")
-                executor.check_limit(item.target.nbytes, "The result")
-            except TilecastError as error:
-                _name(error, item)
-                raise
+            if item.sources[0].nbytes > limit or item.target.nbytes > limit:
+                with naming(item.name, item.place):
+                    executor.check_limit(item.sources[0].nbytes, "The input")
+                    executor.check_limit(item.target.nbytes, "The result")
         executor.check_limit(self.body_nbytes, "The body")
         executor.check_limit(self.reply_nbytes, "The result")
         executor.budget.check_fits(held + self.body_nbytes + self.room)
@@ -98,16 +75,20 @@ class Batch:
         return self.reply_nbytes + self.scratch_nbytes
 
     async def receive(
-        self, call: Call, upload: Upload, check_size: Callable[[int], None]
+        self, call: Call, upload: Upload, check_size: Callable[[int], object], *, exact: bool = True
     ) -> Buffer:
-        """Admit the batch and read the rest of the body, whose length `check_size` must accept."""
+        """Admit the batch and read the rest of the body, whose length `check_size` must accept.
+
+        Unless it is to be `exact`, the body may go on past what the batch reads.
+        """
         executor = call.executor
         self.check_limits(executor, call.reservation.held)
         if upload.remaining is not None:
             check_size(upload.remaining)
         body, count = await upload.read(self.body_nbytes, extra=self.room)
         if surplus := await upload.count_rest(0):
-            call.reservation.keep_only(None)
+            if exact:
+                call.reservation.keep_only(None)
             surplus += await upload.count_rest(executor.max_tensor_bytes - count)
             executor.check_limit(count + surplus, "The body")
         check_size(count + surplus)
@@ -149,8 +130,9 @@ class Batch:
         self, call: Call, body: Buffer, reply: Buffer
     ) -> tuple[list[Outcome | None], float]:
         """Each item's outcome, and the processor time that all took."""
-        outcomes, start = [], time.thread_time()
-        for item in self.items:
+        outcomes: list[Outcome | None] = []
+        start = time.thread_time()
+        for item in self._steps:
             call.check_wanted()
             sources = [
                 (span.region.readable if span.region else body)[span.start : span.stop]
@@ -158,17 +140,20 @@ class Batch:
             ]
             span = item.target
             target = (span.region.writable if span.region else reply)[span.start : span.stop]
-            try:
-                outcomes.append(item.work.run(sources, target, self.backend))
-            except TilecastError as error:
-                _name(error, item)
-                raise
+            with naming(item.name, item.place):
+                outcomes += [item.work.run(sources, target, self.backend)] * item.tensors
         return outcomes, time.thread_time() - start
 
 
-def _name(error: TilecastError, item: Item) -> None:
-    if item.name is not None:
-        with_context(error, tensor=item.name, index=item.place)
+@contextlib.contextmanager
+def naming(name: str | None, place: int) -> Iterator[None]:
+    """Say in any refusal which of several tensors it is about."""
+    try:
+        yield
+    except TilecastError as error:
+        if name is not None:
+            with_context(error, tensor=name, index=place)
+        raise
 
 
 def _note_outcomes(call: Call, outcomes: Sequence[Outcome | None]) -> None:

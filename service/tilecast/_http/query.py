@@ -1,14 +1,23 @@
-"""Query parameters: one table for reading them and for describing them in the schema."""
+"""Query parameters: the library's table, for reading them and for describing them in the schema."""
 
+import re
 import urllib.parse
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._errors import TilecastError, closest, quote
-from tilecast._planner.parameters import OVERFLOWS, ROUNDINGS, check_choice
+from tilecast._planner.parameters import (
+    PARAMETERS,
+    TRANSFER_PARAMETERS,
+    VALUE_PARAMETERS,
+    check_choice,
+)
 
 _MAX_QUERY_BYTES = 1 << 14
+_EXPONENTS_PLUS = re.compile(r"(?<=[0-9.][eE]) ")  # A query turns the + of 1e+02 into a space.
+# Their examples make one request that works, so /docs can send it as it stands.
+_SHOWN = ("src_format", "dst_format", "src_dtype", "dst_dtype", "src_shape")
 
 
 class Parameter(NamedTuple):
@@ -18,28 +27,26 @@ class Parameter(NamedTuple):
     repeatable: bool = False
 
 
-# The examples make one request that works, so /docs can send it as it stands.
-PAIR = {
-    "src_format": Parameter("The source's layout: a name or a tag. It is never guessed.", "NCHW"),
-    "dst_format": Parameter("The result's layout; by default the source's.", "NC1HWC0"),
-    "src_dtype": Parameter("The source's dtype. A .npy brings its own.", "float16"),
-    "dst_dtype": Parameter("The result's dtype; by default the source's.", "float32"),
-}
 VOCABULARY = {
-    **PAIR,
-    "src_shape": Parameter("The source's stored shape. A .npy brings its own.", "1,3,1,2"),
-    "dst_shape": Parameter("The result's stored shape. It gives the unpadded shape to unpack to."),
-    "logical_shape": Parameter("The source's unpadded extents, in N, C, (D), H, W order."),
-    "rounding": Parameter("How a float becomes an integer.", choices=ROUNDINGS),
-    "overflow": Parameter("What becomes of a value that does not fit.", choices=OVERFLOWS),
+    **{
+        name: Parameter(row.meaning, row.example if name in _SHOWN else None, row.choices)
+        for name, row in PARAMETERS.items()
+    },
     "backend": Parameter("Only auto falls back to another.", choices=BACKEND_CHOICES),
 }
+# Formats, dtypes, shapes and policies, but no scales.
+TRANSFER_VOCABULARY = {name: VOCABULARY[name] for name in (*TRANSFER_PARAMETERS, "backend")}
+PAIR = {name: VOCABULARY[name] for name in ("src_format", "dst_format", "src_dtype", "dst_dtype")}
 
 
 def read_query(query: bytes, table: Mapping[str, Parameter]) -> dict[str, Any]:
     """Each given parameter's text, or a list of them for one that is repeatable."""
     if len(query) > _MAX_QUERY_BYTES:
-        raise bad_parameter("query", f"The query is over {_MAX_QUERY_BYTES} bytes long.")
+        raise bad_parameter(
+            "query",
+            f"The query is over {_MAX_QUERY_BYTES} bytes long.",
+            "Many scales go in the body, beside their tensor: see body_format=safetensors.",
+        )
     pairs = urllib.parse.parse_qsl(query.decode("latin-1"), keep_blank_values=True)
     check_names((name for name, _ in pairs), table)
     values: dict[str, Any] = {}
@@ -50,10 +57,10 @@ def read_query(query: bytes, table: Mapping[str, Parameter]) -> dict[str, Any]:
             values.setdefault(name, []).append(value)
         elif name in values:
             # Python's `requests` repeats a parameter for each item of a tuple.
-            hint = "Give it once, like 1,3,224,224." if name.endswith("shape") else "Give it once."
-            raise bad_parameter(name, f"{name} is given more than once.", hint)
+            like = f", like {PARAMETERS[name].example}" if name in PARAMETERS else ""
+            raise bad_parameter(name, f"{name} is given more than once.", f"Give it once{like}.")
         else:
-            values[name] = value
+            values[name] = _EXPONENTS_PLUS.sub("+", value) if name in VALUE_PARAMETERS else value
     return values
 
 

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._engine.conversion import conversion_for_array
+from tilecast._engine.values import Values, read_arguments
 from tilecast._errors import TilecastError, closest, quote, with_context
-from tilecast._executor.batch import Batch, Item, Span
+from tilecast._executor.batch import Batch
+from tilecast._executor.items import Item, Span
 from tilecast._executor.regions import Region
-from tilecast._executor.work import Convert
+from tilecast._executor.work import Convert, Held
 from tilecast._http.exchange import Exchange
 from tilecast._http.inference import values
 from tilecast._http.inference.documents import InferRequest, Input, RequestedOutput, SharedMemory
 from tilecast._http.query import VOCABULARY, bad_parameter, check_names
 from tilecast._planner.parameters import check_choice
-from tilecast._planner.request import Request, check_request, make_request
+from tilecast._planner.request import Request, check_request
 from tilecast._shapes import Shape, parse_shape
 from tilecast_kernels.arithmetic import round_up
 
@@ -39,7 +41,7 @@ class Inference(NamedTuple):
 
     @property
     def json_count(self) -> int:
-        shapes = (output.work.conversion.dst.shape for output in self.outputs if output.in_json)
+        shapes = (output.work.dst_shape for output in self.outputs if output.in_json)
         return sum(map(math.prod, shapes))
 
     def check_regions(self) -> None:
@@ -52,15 +54,20 @@ def plan_inference(exchange: Exchange, document: InferRequest) -> Inference:
     check_names(given, VOCABULARY)
     asked = given.pop("backend", None)
     check_choice("backend", asked, BACKEND_CHOICES)
-    request = make_request(**given)
+    request, scales = read_arguments(given)
     exchange.notes["operation"] = request.operation
     check_request(request)
-    return _Planner(exchange, document, request).plan(exchange.service.choose_backend(asked))
+    return _Planner(exchange, document, request, scales).plan(
+        exchange.service.choose_backend(asked)
+    )
 
 
 class _Planner:
-    def __init__(self, exchange: Exchange, document: InferRequest, request: Request) -> None:
-        self._exchange, self._document, self._request = exchange, document, request
+    def __init__(
+        self, exchange: Exchange, document: InferRequest, request: Request, scales: Values
+    ) -> None:
+        self._exchange, self._document = exchange, document
+        self._request, self._scales = request, scales
         self._works: dict[tuple[str, Shape], Convert] = {}
         self._regions: dict[str, Region] = {}
         self._body_nbytes = self._binary_nbytes = 0
@@ -162,7 +169,7 @@ class _Planner:
         placed, end = [], self._binary_nbytes
         for output in outputs:
             if output.in_json:
-                start = round_up(end, output.work.conversion.transfer.dst_dtype.itemsize)
+                start = round_up(end, output.work.dst_dtype.itemsize)
                 output = output._replace(target=Span(start, output.target.nbytes))
                 end = output.target.stop
             placed.append(output)
@@ -170,18 +177,22 @@ class _Planner:
 
     def _work(self, tensor: Input) -> Convert:
         key = tensor.datatype, tuple(tensor.shape)
+        if tensor.data is not None:
+            return self._new_work(tensor)
         if key not in self._works:
-            self._exchange.check_wanted()
-            shape, dtype = parse_shape(tensor.shape, "shape"), values.dtype_of(tensor.datatype)
-            self._works[key] = Convert(conversion_for_array(self._request, shape, dtype.numpy))
-            values.carrier(self._works[key].conversion.transfer.dst_dtype)
-        work = self._works[key]
-        if tensor.data is None:
-            return work
-        self._exchange.service.check_limit(work.src_nbytes, "The input")
-        return Convert(
-            work.conversion, read=lambda _: values.read_values(tensor), read_nbytes=work.src_nbytes
-        )
+            self._works[key] = self._new_work(tensor)
+        return self._works[key]
+
+    def _new_work(self, tensor: Input) -> Convert:
+        self._exchange.check_wanted()
+        held = Held(parse_shape(tensor.shape, "shape"), values.dtype_of(tensor.datatype).numpy)
+        conversion = conversion_for_array(self._request, held.shape, held.dtype)
+        if tensor.data is not None:
+            self._exchange.service.check_limit(held.nbytes, "The input")
+            held = held._replace(read=lambda _: values.read_values(tensor), read_nbytes=held.nbytes)
+        work = Convert(conversion, held, values=self._scales)
+        values.carrier(work.dst_dtype)
+        return work
 
 
 def _places_by_name(inputs: list[Input]) -> dict[str, int]:

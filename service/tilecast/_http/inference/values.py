@@ -43,7 +43,7 @@ def carrier(dtype: DType) -> tuple[Any, DType]:
 
 
 def read_values(tensor: Input) -> Array:
-    """Flat. A value that the datatype cannot hold is refused, never wrapped or truncated."""
+    """A value that the datatype cannot hold is refused, never wrapped or truncated."""
     dtype, values = dtype_of(tensor.datatype), tensor.data or []
     shape = tuple(tensor.shape)
     nesting: Shape = (len(values),)
@@ -68,7 +68,7 @@ def read_values(tensor: Input) -> Array:
     try:
         if types <= _JSON_TYPES[dtype.kind]:
             with np.errstate(over="raise"):
-                return np.array(values, dtype.numpy)
+                return np.array(values, dtype.numpy).reshape(shape)
     except (OverflowError, FloatingPointError):
         pass
     raise bad_parameter("data", f"data holds a value that is not a valid {tensor.datatype}.")

@@ -10,8 +10,9 @@ import fastapi
 from tilecast._checkpoints.rules import Rule, make_rule
 from tilecast._checkpoints.task import ON_UNSUPPORTED, Task
 from tilecast._engine.conversion import Conversion
-from tilecast._executor.batch import Batch, Item, Span
+from tilecast._executor.batch import Batch
 from tilecast._executor.buffers import Buffer
+from tilecast._executor.items import Item, Span
 from tilecast._executor.work import Convert, Copy, Work
 from tilecast._files import stored, stream
 from tilecast._files.reading import MemoryReader
@@ -20,7 +21,7 @@ from tilecast._formats import safetensors
 from tilecast._http import safetensors_body
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.misuse import refuse_misuse
-from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
+from tilecast._http.query import TRANSFER_VOCABULARY, Parameter, describe_query, read_query
 from tilecast._http.replies import RAW, BufferReply
 from tilecast._http.schema import BINARY, WARNING_HEADER, described_headers, problems
 from tilecast._warnings import TilecastWarning
@@ -33,8 +34,11 @@ _CHOICE = {
         "skip passes through a tensor that cannot be converted.", choices=ON_UNSUPPORTED
     ),
 }
-_PACK = {**_CHOICE, **{name: each._replace(example=None) for name, each in VOCABULARY.items()}}
-_UNPACK = {**_CHOICE, "backend": VOCABULARY["backend"]}
+_PACK = {
+    **_CHOICE,
+    **{name: each._replace(example=None) for name, each in TRANSFER_VOCABULARY.items()},
+}
+_UNPACK = {**_CHOICE, "backend": TRANSFER_VOCABULARY["backend"]}
 _REPLY_HEADERS = {
     "Tensors-Converted": "How many tensors were converted.",
     "Tensors-Skipped": "How many could not be, and were passed through.",
@@ -128,7 +132,7 @@ class _File:
 
 
 def _work_for(conversion: Conversion | None) -> Work:
-    return Convert(conversion, raw_source=True, raw_target=True) if conversion else Copy()
+    return Convert(conversion, raw_target=True) if conversion else Copy()
 
 
 async def _answer(exchange: Exchange, task: Task, asked: str | None) -> fastapi.Response:

@@ -24,7 +24,7 @@ from tilecast._http.explorer.snippets import (
 )
 from tilecast._http.explorer.view import header_fields, page_view, reverse_fields
 from tilecast._http.gate import STATIC
-from tilecast._http.query import VOCABULARY, Parameter, bad_parameter, read_query
+from tilecast._http.query import TRANSFER_VOCABULARY, Parameter, bad_parameter, read_query
 from tilecast._picture.picture import picture_of
 from tilecast._picture.svg import PANEL_WIDTH
 from tilecast._planner.request import make_request
@@ -46,14 +46,14 @@ _HEADERS = {
 }
 _KIND = Parameter("The kind of the user's file.", choices=("raw", "npy"))
 _PICTURE = {
-    **VOCABULARY,
+    **TRANSFER_VOCABULARY,
     "at": Parameter("The logical index that the window holds."),
     "width": Parameter("The pixels that each panel has."),
     "base": Parameter("The service's address as the browser knows it, for the curl line."),
     "file": Parameter("The name of the user's file."),
     "body_format": _KIND,
 }
-_FILE = {**VOCABULARY, "body_format": _KIND}
+_FILE = {**TRANSFER_VOCABULARY, "body_format": _KIND}
 _WIDTHS = range(200, 2000)
 
 

@@ -113,7 +113,8 @@ async def _receive_document(exchange: Exchange) -> InferRequest:
 
 async def _plan(exchange: Exchange, document: InferRequest) -> Inference:
     inputs, reservation = document.inputs, exchange.reservation
-    if len(inputs) <= _INLINE_INPUTS:
+    is_short = reservation.held <= _INLINE_JSON_BYTES * _MEMORY_PER_JSON_BYTE
+    if is_short and len(inputs) <= _INLINE_INPUTS:
         return plan_inference(exchange, document)
     plans = len({(tensor.datatype, *tensor.shape) for tensor in inputs})
     memory = len(inputs) * _MEMORY_PER_INPUT + plans * MEMORY_PER_PLAN
@@ -161,7 +162,7 @@ def _write_response(request_id: str | None, outputs: list[Output], result: Resul
 
 def _write_output(output: Output, backend: str, result: Result) -> str:
     conversion, target = output.work.conversion, output.target
-    datatype, carried = values.carrier(conversion.transfer.dst_dtype)
+    datatype, carried = values.carrier(output.work.dst_dtype)
     parameters: dict[str, Any] = {**describe(conversion.dst), "backend": backend}
     if output.content_type:
         parameters["content_type"] = output.content_type
@@ -175,7 +176,7 @@ def _write_output(output: Output, backend: str, result: Result) -> str:
     members = {
         "name": output.name,
         "datatype": datatype,
-        "shape": conversion.dst.shape,
+        "shape": output.work.dst_shape,
         "parameters": parameters,
     }
     if not output.in_json:

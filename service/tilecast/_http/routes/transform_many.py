@@ -1,66 +1,93 @@
 """`POST /v1/transform` with `body_format=safetensors`: one query for every tensor of the body."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import fastapi
 
 from tilecast._dtypes import parse_dtype
 from tilecast._engine.conversion import conversion_for_array
-from tilecast._errors import TilecastError, with_context
-from tilecast._executor.batch import Batch, Item, Span
-from tilecast._executor.work import Convert
+from tilecast._engine.values import Values, check_value_dtype
+from tilecast._errors import TilecastError, closest, quote, with_context
+from tilecast._executor.batch import Batch, naming
+from tilecast._executor.items import Item, Span
+from tilecast._executor.work import Convert, Held
 from tilecast._files import stored
 from tilecast._formats import safetensors
 from tilecast._formats.safetensors import BITS, DTYPE_NAMES, Entry, Header
 from tilecast._http import safetensors_body
 from tilecast._http.exchange import Exchange
 from tilecast._http.headers import describe, tensor_headers
+from tilecast._http.misuse import refuse_misuse
 from tilecast._http.query import bad_parameter
 from tilecast._http.replies import RAW, BufferReply
-from tilecast._planner.request import Request
+from tilecast._planner.parameters import VALUE_PARAMETERS
+from tilecast._planner.request import GivenValue, Request
 from tilecast._shapes import Shape
+from tilecast._warnings import TilecastWarning
+from tilecast_kernels.casts.policy import Role
 
 _CODES = {name: code for code, name in DTYPE_NAMES.items()}
+_OPERAND_SUFFIXES = tuple(f".{name}" for name in VALUE_PARAMETERS)
+_ORDINARY_NAMES = ("mean", "std")  # A tensor to convert may well end in one of these.
+
+
+class _Tensor(NamedTuple):
+    entry: Entry
+    place: int
+    operands: dict[Role, Entry]
 
 
 class _Plan(NamedTuple):
-    """For all tensors of one dtype and shape."""
+    """For all tensors that are alike in dtype and shape, and in their operands' too."""
 
     work: Convert
     code: str  # The result's dtype, as safetensors names it.
 
 
-async def transform_many(exchange: Exchange, request: Request, backend: str) -> fastapi.Response:
+class _Layout(NamedTuple):
+    batch: Batch
+    header: bytes  # The reply's.
+    described: dict[str, str]  # What all results share.
+    warnings: list[TilecastWarning]
+
+
+async def transform_many(
+    exchange: Exchange, request: Request, values: Values, backend: str
+) -> fastapi.Response:
+    await refuse_misuse(exchange)
     header = await safetensors_body.receive_header(exchange)
-    batch, prefix, described = await safetensors_body.plan_tensors(
-        exchange, header, lambda: _plan_all(exchange, header, request, backend)
+    batch, prefix, described, warnings = await safetensors_body.plan_tensors(
+        exchange, header, lambda: _lay_out(exchange, header, request, values, backend)
     )
     result = await batch.run(exchange, await safetensors_body.receive_data(exchange, header, batch))
     if "backend" in exchange.notes:
         described["backend"] = exchange.notes["backend"]
-    headers = tensor_headers(described)
-    return BufferReply(
-        exchange, result.data, RAW, headers, prefix, batch.warnings, "result.safetensors"
-    )
+    headers, warnings = tensor_headers(described), warnings + batch.warnings
+    return BufferReply(exchange, result.data, RAW, headers, prefix, warnings, "result.safetensors")
 
 
-def _plan_all(
-    exchange: Exchange, header: Header, request: Request, backend: str
-) -> tuple[Batch, bytes, dict[str, str]]:
-    """The batch, the reply's header, and the description that all results share."""
+def without_scale_places(request: Request) -> Request:
+    """`scale_axis` and `scale_block` mean nothing to a tensor with no values, such as a bias."""
+    return request if request.values else request._replace(scale_axis=None, scale_block=None)
+
+
+def _lay_out(
+    exchange: Exchange, header: Header, request: Request, values: Values, backend: str
+) -> _Layout:
     metadata = _own_metadata(header)
-    plans: dict[tuple[str, Shape], _Plan] = {}
+    tensors, warnings = _with_operands(header)
+    has_operands = any(tensor.operands for tensor in tensors)
+    plans: dict[tuple[str, Shape, tuple[GivenValue, ...]], _Plan] = {}
     chosen = []
-    for index, entry in enumerate(header.entries):
-        key = entry.code, entry.shape
+    for entry, place, operands in tensors:
+        carried = _describe_operands(operands) if operands else ()
+        key = entry.code, entry.shape, carried
         if key not in plans:
             exchange.check_wanted()
-            try:
-                plans[key] = _plan(request, entry)
-            except TilecastError as error:
-                with_context(error, tensor=entry.name, index=index)
-                raise
+            own = _with_values(request, carried) if has_operands else request
+            with naming(entry.name, place):
+                plans[key] = _plan(own, entry, values, carried)
         chosen.append(plans[key])
 
     # The widest dtypes come first in the data, so that every result is aligned.
@@ -69,13 +96,51 @@ def _plan_all(
         starts[index] = end
         end += chosen[index].work.dst_nbytes
     items, results = [], []
-    for index, (entry, (work, code)) in enumerate(zip(header.entries, chosen, strict=True)):
-        source, target = Span(entry.start, entry.nbytes), Span(starts[index], work.dst_nbytes)
-        items.append(Item(work, (source,), target, entry.name, index))
-        shape = work.conversion.dst.shape
-        results.append(Entry(entry.name, code, shape, target.start, target.nbytes))
+    for (entry, place, operands), (work, code), start in zip(tensors, chosen, starts, strict=True):
+        sources = tuple([Span(each.start, each.nbytes) for each in (entry, *operands.values())])
+        items.append(Item(work, sources, Span(start, work.dst_nbytes), entry.name, place))
+        results.append(Entry(entry.name, code, work.dst_shape, start, work.dst_nbytes))
     shared = _in_common([describe(plan.work.conversion.dst) for plan in plans.values()])
-    return Batch(items, backend, header.nbytes), safetensors.header_for(results, metadata), shared
+    batch = Batch(items, backend, header.nbytes)
+    return _Layout(batch, safetensors.header_for(results, metadata), shared, warnings)
+
+
+def _with_operands(header: Header) -> tuple[list[_Tensor], list[TilecastWarning]]:
+    """The tensors to convert. An entry such as `w.src_scale` is none: it belongs to `w`."""
+    tensors = {entry.name: _Tensor(entry, place, {}) for place, entry in enumerate(header.entries)}
+    warnings = []
+    # Shorter names first, so that an operand is gone before anything could be taken for its own.
+    for name in sorted((name for name in tensors if name.endswith(_OPERAND_SUFFIXES)), key=len):
+        owner, _, role = name.rpartition(".")
+        if owner in tensors:
+            tensors[owner].operands[cast(Role, role)] = tensors.pop(name).entry
+            continue
+        detail = f"{quote(name)} would be the {role} of {quote(owner)}, which is not in the body."
+        if role not in _ORDINARY_NAMES:
+            raise TilecastError(
+                "tensor_not_found",
+                detail,
+                component="http",
+                hint=f"Give it the whole name of its tensor, and then .{role}.",
+                tensor=name,
+                index=tensors[name].place,
+                suggestions=closest(owner, [each for each in tensors if each != name][:1000]),
+            )
+        hint = "It was converted as a tensor of its own. Check its name, if that was not meant."
+        warnings.append(TilecastWarning("operand_without_tensor", detail, hint))
+    return list(tensors.values()), warnings
+
+
+def _describe_operands(operands: dict[Role, Entry]) -> tuple[GivenValue, ...]:
+    return tuple(
+        GivenValue(role, DTYPE_NAMES[entry.code], entry.shape) for role, entry in operands.items()
+    )
+
+
+def _with_values(request: Request, carried: tuple[GivenValue, ...]) -> Request:
+    """A tensor's own operand takes the place of the query's."""
+    by_role = {value.role: value for value in (*request.values, *carried)}
+    return without_scale_places(request._replace(values=tuple(sorted(by_role.values()))))
 
 
 def _in_common(descriptions: list[dict[str, str]]) -> dict[str, str]:
@@ -98,15 +163,26 @@ def _own_metadata(header: Header) -> dict[str, str]:
     return contents.metadata
 
 
-def _plan(request: Request, entry: Entry) -> _Plan:
-    held = parse_dtype(DTYPE_NAMES[entry.code], "the tensor's dtype")
-    conversion = conversion_for_array(request, entry.shape, held.numpy)
-    dtype = conversion.transfer.dst_dtype
-    code = _CODES.get(dtype.name)
-    if code is None or math.prod(conversion.dst.shape) * BITS[code] % 8:
-        if dtype.kind == "complex":
-            detail = f"safetensors has no dtype as wide as {dtype.name}."
+def _plan(request: Request, entry: Entry, values: Values, carried: tuple[GivenValue, ...]) -> _Plan:
+    for value in carried:
+        _check_operand_dtype(value)
+    dtype = parse_dtype(DTYPE_NAMES[entry.code], "the tensor's dtype")
+    conversion = conversion_for_array(request, entry.shape, dtype.numpy)
+    storage = conversion.transfer.dst_storage
+    code = _CODES.get(storage.dtype.name)
+    if code is None or math.prod(storage.array_shape) * BITS[code] % 8:
+        if storage.dtype.kind == "complex":
+            detail = f"safetensors has no dtype as wide as {storage.dtype.name}."
             raise bad_parameter("dst_dtype", detail, "Send each tensor on its own, as a .npy.")
-        code = _CODES[dtype.raw.name]
-    work = Convert(conversion, raw_source=held.bits == 4, raw_target=BITS[code] == 4)
+        code = _CODES[storage.dtype.raw.name]
+    held = None if dtype.bits == 4 else Held(entry.shape, dtype.numpy)
+    work = Convert(conversion, held, raw_target=BITS[code] == 4, values=values, carried=carried)
     return _Plan(work, code)
+
+
+def _check_operand_dtype(value: GivenValue) -> None:
+    dtype = parse_dtype(value.dtype, value.role)
+    if dtype.bits == 4:
+        detail = f"{value.role} is F4, which has two values to a byte."
+        raise bad_parameter(value.role, detail, "Send it in a wider dtype.")
+    check_value_dtype(dtype, value.role)
