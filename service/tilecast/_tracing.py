@@ -19,11 +19,16 @@ def uncompiled(function: Callable[P, R]) -> Callable[P, R]:
         if "torch._dynamo" in sys.modules and _is_compiling(torch := sys.modules["torch"]):
             if torch.__version__ >= "2.8":  # Where no break is allowed, this is the error's text.
                 torch._dynamo.graph_break(msg=_WHY_A_BREAK)
-            result: R = torch.compiler.disable(function)(*args, **kwargs)
+            result: R = torch.compiler.disable(_apply)(function, args, kwargs)
             return result
         return function(*args, **kwargs)
 
     return call
+
+
+def _apply(function: Callable[..., R], args: Any, kwargs: Any) -> R:
+    """Arguments that were unpacked in torch's sight would make it compile anew for each value."""
+    return function(*args, **kwargs)
 
 
 def _is_compiling(torch: Any) -> bool:

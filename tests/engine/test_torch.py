@@ -127,6 +127,14 @@ def test_torch_compile_makes_a_graph_break(torch):
     assert graphs
 
 
+def test_torch_compile_does_not_recompile_tilecast_for_each_format(torch):
+    tensor = torch.ones(2, 3, 4, 5)
+    compiled = torch.compile(tilecast.transform, backend="eager")
+    compiled(tensor, "NCHW", "NHWC")
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert compiled(tensor, "NCHW", "nChw8c").shape == (2, 1, 4, 5, 8)
+
+
 def export(torch, tensor, **options):
     class Model(torch.nn.Module):
         def forward(self, tensor):
