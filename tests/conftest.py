@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 _MOST_GPU_WORKERS = 16  # Each has a context of its own on the device.
 # What the files at these paths import, beyond NumPy and ml_dtypes.
 _NEEDS = {
+    "checkpoints": ("typer", "safetensors"),
     "commands": ("typer", "safetensors", "httpx2"),
     "http": ("fastapi", "httpx2"),
     "llvm": ("llvmlite",),

@@ -1,11 +1,6 @@
-import importlib.util
-
 import pytest
 
 from tests.commands.conftest import tilecast  # noqa: F401
-
-if not all(importlib.util.find_spec(name) for name in ("typer", "safetensors")):
-    collect_ignore_glob = ["test_*.py"]
 
 
 @pytest.fixture

@@ -35,3 +35,9 @@ def test_a_file_that_lacks_a_package_has_a_skip_line():
     result = run_pytest("tests/llvm", "llvmlite")
     for path in (ROOT / "tests/llvm").glob("test_*.py"):
         assert f"tests/llvm/{path.name} needs llvmlite" in result.stdout
+
+
+def test_no_conftest_drops_files_in_silence():
+    conftests = list((ROOT / "tests").rglob("conftest.py"))
+    assert conftests
+    assert [path for path in conftests if "collect_ignore" in path.read_text()] == []

@@ -127,6 +127,15 @@ def test_torch_compile_makes_a_graph_break(torch):
     assert graphs
 
 
+@pytest.mark.filterwarnings("error:.*[Dd]ynamo")
+def test_quantising_is_a_graph_break_too(torch):
+    def round_trip(weight):
+        return tilecast.dequantize(tilecast.quantize(weight * 2, "mxfp4"), dst_dtype="float32")
+
+    weight = torch.tensor([[0.25, -1.5, 3.0, 1.0] * 8])
+    assert torch.equal(torch.compile(round_trip, backend="eager")(weight), weight * 2)
+
+
 def test_torch_compile_does_not_recompile_tilecast_for_each_format(torch):
     tensor = torch.ones(2, 3, 4, 5)
     compiled = torch.compile(tilecast.transform, backend="eager")

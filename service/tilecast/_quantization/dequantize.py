@@ -16,6 +16,7 @@ from tilecast._quantization.planning import Groups
 from tilecast._quantization.quantized import Quantized, held_dtype
 from tilecast._quantization.schemes import Scheme, parse_scheme
 from tilecast._shapes import shape_mismatch, show_shape, squeezed
+from tilecast._tracing import uncompiled
 from tilecast._warnings import TilecastWarning, warn_caller
 from tilecast_kernels.casts.policy import Role, Term
 
@@ -28,6 +29,7 @@ _OFFSET_WORDS = TilecastWarning(
 )
 
 
+@uncompiled
 def dequantize(
     q: Quantized,
     *,

@@ -20,6 +20,7 @@ from tilecast._quantization import planning
 from tilecast._quantization.quantized import Quantized
 from tilecast._quantization.schemes import Scheme, parse_scheme
 from tilecast._shapes import Shape
+from tilecast._tracing import uncompiled
 from tilecast._warnings import warn_caller
 from tilecast_kernels.casts.policy import Role
 from tilecast_kernels.casts.scales import ScaleRule
@@ -28,6 +29,7 @@ from tilecast_kernels.dtypes import DTYPES, DType
 _LARGEST_MAGNITUDE = ScaleRule("ratio", 1.0, empty=0.0)
 
 
+@uncompiled
 def quantize(
     array: Any,
     scheme: str,
