@@ -1,19 +1,23 @@
 """`tilecast convert`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tilecast._buffers import Array
 from tilecast._cli import options
 from tilecast._cli.options import Text, flag
 from tilecast._cli.output import progress, warn
 from tilecast._cli.tensors import warn_of_skipped
+from tilecast._engine.conversion import Conversion
+from tilecast._engine.values import read_arguments
 from tilecast._errors import invalid_parameter, with_context
-from tilecast._planner.parameters import TRANSFER_PARAMETERS, check_choice
-from tilecast._planner.request import Request, check_request, describing, make_request
+from tilecast._planner.parameters import PARAMETERS, check_choice
+from tilecast._planner.request import Request, check_request, describing
 
 if TYPE_CHECKING:
-    from tilecast._files.stream import Convert
+    from tilecast._files.stream import Convert, Piece
+    from tilecast._files.tensor import Source
 
 _IN = "A .npy, .npz, safetensors, ONNX or raw file, an Ascend dump, a folder, or - for a pipe."
 _OUT = "Ends in .npy, .bin (raw bytes) or .safetensors. Or a folder, or - for a pipe."
@@ -22,18 +26,11 @@ _ON_UNSUPPORTED = "A folder's file that cannot be converted: error stops, skip w
 _Patterns = list[str] | None
 
 
+@options.with_flags(PARAMETERS)
 def convert(
     source: Annotated[str, typer.Argument(metavar="IN", help=_IN)],
     target: Annotated[str, typer.Argument(metavar="OUT", help=_OUT)],
-    src_format: options.SrcFormat = None,
-    dst_format: options.DstFormat = None,
-    src_dtype: options.SrcDtype = None,
-    dst_dtype: options.DstDtype = None,
-    src_shape: options.SrcShape = None,
-    dst_shape: options.DstShape = None,
-    logical_shape: options.LogicalShape = None,
-    rounding: options.Rounding = None,
-    overflow: options.Overflow = None,
+    given: options.Given,
     tensor: Annotated[Text, flag("NAME", "Which one, of a file that holds several.")] = None,
     include: Annotated[_Patterns, flag("GLOB", "Only these files of a folder.")] = None,
     exclude: Annotated[_Patterns, flag("GLOB", "Not these files of a folder.")] = None,
@@ -49,18 +46,18 @@ def convert(
     """Convert a file, or every file of a folder, to another layout, dtype or kind of file.
 
     An Ascend dump needs no flags: its output goes back to its original shape.
+    VALUES are numbers with commas, a .npy file, or FILE.safetensors:NAME.
 
     Example: tilecast convert x.npy x.bin --src-format NCHW --dst-format NC1HWC0
     """
     from tilecast._cli import convert_report
     from tilecast._files import batch, pipes, stream, writing
+    from tilecast._files.values import from_files
 
-    request = make_request(
-        src_format, dst_format, src_dtype=src_dtype, dst_dtype=dst_dtype, src_shape=src_shape,
-        dst_shape=dst_shape, logical_shape=logical_shape, rounding=rounding, overflow=overflow,
-    )  # fmt: skip
+    loaded = from_files(given)
+    request, values = read_arguments(loaded.given)
     # The file may yet give src_format.
-    check_request(request._replace(src_format=src_format or dst_format))
+    check_request(request._replace(src_format=request.src_format or request.dst_format))
     with describing(Request()):
         check_choice("on_unsupported", on_unsupported, ("error", "skip"))
     run = stream.on_backend(backend) if server is None else _on_server(server, api_key, backend)
@@ -69,7 +66,9 @@ def convert(
         error = invalid_parameter("json", detail, "Leave --json out, or name a file as OUT.")
         raise with_context(error, "read the request")
     skips = on_unsupported == "skip"
-    wishes = batch.Wishes(request, tensor, suffix, include or (), exclude or (), skips)
+    wishes = batch.Wishes(
+        request, values, loaded.paths, tensor, suffix, include or (), exclude or (), skips
+    )
     planned = batch.plan(source, target, wishes)
     convert_report.warn_about(planned)
     with progress("Converting", planned.nbytes, len(planned.items)) as advance:
@@ -81,12 +80,19 @@ def convert(
 
 def _on_server(url: str, api_key: str | None, backend: str) -> "Convert":
     from tilecast._client import Client
-    from tilecast_kernels.dtypes import DTYPES
+    from tilecast._formats import raw
 
     client = Client(url, api_key=api_key)
-    return lambda conversion, values, out: client.transform(
-        values,
-        **{name: getattr(conversion.request, name) for name in TRANSFER_PARAMETERS},
-        out=out.view(DTYPES[conversion.dst.dtype].numpy),
-        backend=backend,
-    )
+
+    def convert(piece: "Piece", conversion: Conversion, source: "Source", out: Array) -> None:
+        arguments: dict[str, Any] = {**conversion.request.parameters, "backend": backend}
+        arguments.update((role, value.numbers) for role, value in piece.operands.values.items())
+        arguments.pop("src_offset", None)  # It was skipped as the file was read.
+        array, storage = source.as_array(conversion.src), conversion.transfer.dst_storage
+        if piece.is_raw and storage.dtype.bits == 4:
+            out[:] = raw.to_bytes(client.transform(array, **arguments), storage.dtype)
+        else:
+            result = out.view(storage.dtype.numpy).reshape(storage.array_shape)
+            client.transform(array, **arguments, out=result)
+
+    return convert

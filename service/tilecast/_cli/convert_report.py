@@ -11,6 +11,7 @@ from tilecast._cli.tensors import as_document, as_text, warn_if_integers_are_cas
 from tilecast._errors import quote, to_problem
 from tilecast._files import cautions
 from tilecast._files.batch import Batch, Item
+from tilecast._files.convert import has_gaps_or_pairs
 from tilecast._formats.record import Tensor
 from tilecast._planner.transfer import Descriptor
 from tilecast._sizes import show_bytes
@@ -48,10 +49,12 @@ def say_lines(batch: Batch, target: str) -> None:
     """One for each tensor of a file, or for each kind of change in a folder."""
     if not batch.is_folder:
         (item,) = batch.items
-        for src, result in _ends(item):
-            say(f"{result.name}: {_change(src, result)}", err=item.target is None)
+        for name, src, result in _ends(item):
+            say(f"{name}: {_change(src, result)}", err=item.target is None)
         return
-    changes = collections.Counter(_change(*ends) for item in batch.items for ends in _ends(item))
+    changes = collections.Counter(
+        _change(*ends) for item in batch.items for _, *ends in _ends(item)
+    )
     for change, count in changes.most_common(_CHANGES_SHOWN):
         say(f"{counted(count, 'tensor')}: {change}")
     if rest := changes.most_common()[_CHANGES_SHOWN:]:
@@ -79,18 +82,26 @@ def say_document(batch: Batch, target: str) -> None:
 
 def _document(item: Item) -> dict[str, Any]:
     tensors = [
-        {"name": result.name, "src": as_document(src), "dst": as_document(result)}
-        for src, result in _ends(item)
+        {"name": name, "src": as_document(src), "dst": as_document(result)}
+        for name, src, result in _ends(item)
     ]
     return {"path": str(item.target), "nbytes": item.output.nbytes, "tensors": tensors}
 
 
-def _ends(item: Item) -> Iterator[tuple[Descriptor, Tensor]]:
+def _ends(item: Item) -> Iterator[tuple[str, Descriptor, Descriptor | Tensor]]:
     for piece in item.output.pieces_by_index:
-        if piece.conversion:
-            format = piece.result.format or "ND"
-            yield piece.conversion.src, dataclasses.replace(piece.result, format=format)
+        result, conversion = piece.result, piece.conversion
+        if conversion is None:
+            continue
+        if has_gaps_or_pairs(conversion.transfer.dst_storage, conversion.transfer.dst_dtype):
+            yield result.name, conversion.src, conversion.dst
+        else:
+            yield (
+                result.name,
+                conversion.src,
+                dataclasses.replace(result, format=result.format or "ND"),
+            )
 
 
-def _change(src: Descriptor, result: Tensor) -> str:
-    return " -> ".join(as_text(end.format, end.dtype, end.shape) for end in (src, result))
+def _change(*ends: Descriptor | Tensor) -> str:
+    return " -> ".join(as_text(end.format, end.dtype, end.shape) for end in ends)

@@ -13,7 +13,7 @@ from tilecast._planner.parameters import PARAMETERS
 from tilecast._planner.request import describing
 
 
-@options.with_flags(name for name, row in PARAMETERS.items() if row.group != "buffer")
+@options.with_flags(PARAMETERS)
 def explain(
     given: options.Given,
     backend: options.Backend = "auto",
@@ -29,13 +29,14 @@ def explain(
     """
     from rich.console import Console
 
+    from tilecast._files.values import from_files
     from tilecast._picture.document import as_document
     from tilecast._picture.picture import picture_of
     from tilecast._picture.svg import as_svg
     from tilecast._picture.terminal import as_text
     from tilecast._picture.window import PAGE_AREA, TERMINAL_AREA
 
-    request, values = read_arguments(given)
+    request, values = read_arguments(from_files(given).given)
     conversion = conversion_for(request)
     with describing(request):
         operands = check_values(conversion.transfer, values)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tilecast._cli.output import warn
 from tilecast._engine.conversion import Conversion
 from tilecast._errors import TilecastError
+from tilecast._planner.request import value_dtype
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
 from tilecast._warnings import TilecastWarning
@@ -21,10 +22,9 @@ def as_document(tensor: "Tensor | Descriptor") -> dict[str, Any]:
 
 def warn_if_integers_are_cast(name: str, conversion: Conversion, flag: str) -> None:
     """A cast of a whole checkpoint is mostly meant for its weights, not its ids and counters."""
-    if (
-        not conversion.transfer.src_dtype.component.format
-        and conversion.src.dtype != conversion.dst.dtype
-    ):
+    is_integer = not value_dtype(conversion.transfer.src_dtype).format
+    is_cast = conversion.src.dtype != conversion.dst.dtype and not conversion.transfer.operands
+    if is_integer and is_cast:
         cast = f"{name} holds {conversion.src.dtype} and is cast to {conversion.dst.dtype}"
         warn(TilecastWarning("integers_cast", f"{cast}, since no --{flag} narrows the choice."))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tilecast._engine.values import Values
 from tilecast._errors import TilecastError, quote, reissued
 from tilecast._files import disk, pipes, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX, output_kind, plan_output
@@ -23,11 +24,16 @@ class Wishes(NamedTuple):
     """What the user asks of each file."""
 
     request: Request
+    values: Values
+    value_paths: Sequence[Path]  # The files that some of them came from.
     tensor: str | None = None
     suffix: str | None = None
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     skips: bool = False  # Whether a folder's other files go on when one is refused.
+
+    def output(self, file: TensorFile, kind: str) -> stream.Output:
+        return plan_output(file, self.tensor, self.request, kind, self.values)
 
 
 class Item(NamedTuple):
@@ -57,7 +63,8 @@ def plan(source: str, target: str, wishes: Wishes) -> Batch:
     else:
         batch = Batch([_plan_file(source, target, wishes)])
     targets = [item.target for item in batch.items if item.target]
-    disk.check_outputs(targets, [path for item in batch.items for path in item.file.data.paths])
+    sources = [path for item in batch.items for path in item.file.data.paths]
+    disk.check_outputs(targets, [*sources, *wishes.value_paths])
     return batch
 
 
@@ -82,7 +89,7 @@ def _plan_file(source: str, target: str, wishes: Wishes) -> Item:
         pipes.check_output()
         file = _open(source, wishes)
         kind = KINDS_BY_SUFFIX[_suffix_for(file, wishes).lower()]
-        return Item(file, None, plan_output(file, wishes.tensor, wishes.request, kind))
+        return Item(file, None, wishes.output(file, kind))
     if path.suffix.lower() not in KINDS_BY_SUFFIX and (target.endswith("/") or _is_folder(target)):
         file = _open(source, wishes)
         return _in_folder(file, path / file.path.name, wishes)
@@ -91,19 +98,20 @@ def _plan_file(source: str, target: str, wishes: Wishes) -> Item:
         detail = f"--suffix is {wishes.suffix}, but OUT is named {quote(path.name)}."
         raise _refusal("suffix", detail, "Leave --suffix out: it is for a folder or a pipe.")
     file = _open(source, wishes)
-    return Item(file, path, plan_output(file, wishes.tensor, wishes.request, kind))
+    return Item(file, path, wishes.output(file, kind))
 
 
 def _open(source: str | Path, wishes: Wishes) -> TensorFile:
+    has_header = wishes.request.src_offset is not None
     if source == pipes.NAME:
-        return open_data(pipes.INPUT, MemoryReader(pipes.read_input()))
-    return open_data(Path(source), FileReader(Path(source)))
+        return open_data(pipes.INPUT, MemoryReader(pipes.read_input()), has_header=has_header)
+    return open_data(Path(source), FileReader(Path(source)), has_header=has_header)
 
 
 def _in_folder(file: TensorFile, namesake: Path, wishes: Wishes) -> Item:
     stem = namesake.stem if namesake.suffix.lower() in _INPUT_SUFFIXES else namesake.name
     path = namesake.with_name(stem + _suffix_for(file, wishes))
-    output = plan_output(file, wishes.tensor, wishes.request, output_kind(path))
+    output = wishes.output(file, output_kind(path))
     return Item(file, path, output, makes_folder=True)
 
 
@@ -149,8 +157,9 @@ def _plan_folder(source: Path, out: str, wishes: Wishes) -> Batch:
 def _choose(source: Path, target: Path, wishes: Wishes) -> tuple[list[str], list[str]]:
     """The names to convert, and those of the text files that are left out."""
     names = files_in(source)
-    inner = Path(os.path.relpath(os.path.realpath(target), os.path.realpath(source))).as_posix()
-    names = [name for name in names if not name.startswith(f"{inner}/")]  # An earlier run's.
+    earlier = f"{_name_in(source, target)}/"  # An earlier run's results.
+    of_values = {_name_in(source, path) for path in wishes.value_paths if path.suffix == ".npy"}
+    names = [name for name in names if not (name.startswith(earlier) or name in of_values)]
     for pattern in wishes.include:
         if not any(matches(name, [pattern]) for name in names):
             detail = f"No file in {source} matches {quote(pattern)}."
@@ -164,6 +173,10 @@ def _choose(source: Path, target: Path, wishes: Wishes) -> tuple[list[str], list
     if not chosen:
         raise _refusal("IN", f"There is no file to convert in {source}.", _names_hint(names))
     return chosen, texts
+
+
+def _name_in(folder: Path, path: Path) -> str:
+    return Path(os.path.relpath(os.path.realpath(path), os.path.realpath(folder))).as_posix()
 
 
 def _names_hint(names: Sequence[str]) -> str | None:

@@ -11,6 +11,9 @@ from tilecast._warnings import TilecastWarning
 
 _ZEROED_FROM = 0.25
 _MISFITS_FROM = 0.001  # They are the largest values, so a few do much harm.
+# A well-chosen scale clips a few values on purpose, and in four bits zeroes many.
+_SCALED_ZEROED_FROM, _SCALED_MISFITS_FROM = 0.75, 0.02
+_CHECK_THE_SCALE = "Check dst_scale: values are divided by it, so it is the size of one step."
 # The end of a quantised tensor's name, and what its scales have in that place.
 _SCALE_ENDINGS = {
     "": ("_scale", "_scale_inv", "_scales", ".absmax", ".scales"),
@@ -32,7 +35,8 @@ def about_casts(pieces: Iterable[Piece], names: Collection[str]) -> list[Tilecas
     planners, scaled = {}, []
     for piece in pieces:
         if conversion := piece.conversion:
-            planners.update({warning.detail: warning for warning in conversion.warnings})
+            given = (*conversion.warnings, *piece.operands.warnings)
+            planners.update({warning.detail: warning for warning in given})
             if scale := _ignored_scale(piece.source.name, conversion, names):
                 scaled.append((piece.source.name, scale))
     if not scaled:
@@ -48,7 +52,7 @@ def about_casts(pieces: Iterable[Piece], names: Collection[str]) -> list[Tilecas
 
 
 def _ignored_scale(name: str, conversion: Conversion, names: Collection[str]) -> str | None:
-    if conversion.transfer.cast.is_move:
+    if conversion.transfer.cast.is_move or _takes(conversion, "src_scale"):
         return None
     candidates = [
         name.removesuffix(ending) + other
@@ -61,11 +65,15 @@ def _ignored_scale(name: str, conversion: Conversion, names: Collection[str]) ->
     return next((candidate for candidate in candidates if candidate in names), None)
 
 
+def _takes(conversion: Conversion, role: str) -> bool:
+    return any(term.role == role for term in conversion.transfer.cast.terms)
+
+
 def about_values_in(files: Iterable[tuple[Iterable[Piece], Reader]]) -> list[TilecastWarning]:
     """What a sample of the values shows, before anything is converted."""
     tally = Tally()
     for pieces, data in files:
-        for source, _, conversion, _ in pieces:
+        for source, _, conversion, *_ in pieces:
             if conversion:
                 tally.add(source.name, conversion, losses.estimate(source, conversion, data))
     return tally.warnings()
@@ -79,11 +87,12 @@ class Tally:
         self._clipped: list[_Found] = []
 
     def add(self, name: str, conversion: Conversion, lost: losses.Losses) -> None:
-        if lost.zeroed >= _ZEROED_FROM:
+        is_scaled = _takes(conversion, "dst_scale")
+        if lost.zeroed >= (_SCALED_ZEROED_FROM if is_scaled else _ZEROED_FROM):
             self._zeroed.append((lost.zeroed, name, conversion))
         # Who asks for saturation means it, and overflow=error has its own say.
         is_meant = conversion.request.overflow in ("saturate", "error")
-        if lost.misfits >= _MISFITS_FROM and not is_meant:
+        if lost.misfits >= (_SCALED_MISFITS_FROM if is_scaled else _MISFITS_FROM) and not is_meant:
             self._clipped.append((lost.misfits, name, conversion))
 
     def warnings(self) -> list[TilecastWarning]:
@@ -97,7 +106,10 @@ def _zeroed(found: Sequence[_Found]) -> TilecastWarning:
         "values_zeroed",
         f"The cast to {conversion.dst.dtype} turns about {_percent(share)} of the non-zero values "
         f"of {quote(name)} into zero.{likewise(len(found) - 1)}",
-        "A cast does not scale. Choose a wider dst_dtype, or for a model use tilecast quantize.",
+        _CHECK_THE_SCALE
+        if _takes(conversion, "dst_scale")
+        else "A cast does not scale. Choose a wider dst_dtype, give convert a dst_scale, or for a "
+        "model use tilecast quantize.",
     )
 
 
@@ -107,11 +119,12 @@ def _clipped(found: Sequence[_Found]) -> TilecastWarning:
     fate = "are clipped"
     if not cast.saturate:
         fate = "overflow" if cast.dst.format else "wrap round"
+    remedy = _CHECK_THE_SCALE if _takes(conversion, "dst_scale") else "Choose a wider dst_dtype."
     return TilecastWarning(
         "values_clipped",
         f"About {_percent(share)} of the values of {quote(name)} do not fit in "
         f"{conversion.dst.dtype}, and {fate}.{likewise(len(found) - 1)}",
-        "Choose a wider dst_dtype. If clipping is meant, give overflow=saturate.",
+        f"{remedy} If clipping is meant, give overflow=saturate.",
     )
 
 

@@ -8,20 +8,16 @@ import numpy as np
 
 from tilecast._buffers import Array
 from tilecast._engine.conversion import Conversion
+from tilecast._engine.values import Operands
+from tilecast._files import sampling
 from tilecast._files.reading import Reader
-from tilecast._formats import raw
-from tilecast._formats.record import NpyTensor, Tensor
+from tilecast._files.tensor import Source
+from tilecast._formats.record import Tensor
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.casts.ranges import find_misfits
 from tilecast_kernels.dtypes import FloatFormat
 
 _FEWEST_JUDGED = 16  # The share of a handful says nothing.
-_FEWEST_SAMPLED, _MOST_SAMPLED = 1 << 10, 1 << 15
-_VALUES_PER_SAMPLE = 64
-_WINDOW = 4096  # Values that are read together.
-_VALUES_PER_WINDOW = 1 << 18
-_MOST_WINDOWS = 32
-_LARGEST_READ_WHOLE = 1 << 15  # Bytes. Copying so few costs less than a second read.
 
 
 class Losses(NamedTuple):
@@ -30,17 +26,29 @@ class Losses(NamedTuple):
 
 
 def estimate(tensor: Tensor, conversion: Conversion, data: Reader) -> Losses:
-    """Before a conversion, from a few reads."""
+    """Before a conversion that has no scales, from a few reads."""
     if not _may_lose(conversion):
         return Losses()
-    return _judge(_sample(tensor, conversion, data), conversion)
+    bits, cast = sampling.from_file(tensor, conversion, data), conversion.transfer.cast
+    padding = math.prod(conversion.src.shape) / math.prod(conversion.src.logical_shape)
+    return Losses(_share_zeroed(bits, cast), min(1.0, _share_of_misfits(bits, cast) * padding))
 
 
-def estimate_in_memory(values: Array, conversion: Conversion) -> Losses:
-    """From the array that the conversion takes."""
+def estimate_in_memory(source: Source, conversion: Conversion, operands: Operands) -> Losses:
     if not _may_lose(conversion):
         return Losses()
-    return _judge(_spread_over(values).view(conversion.transfer.cast.src.raw), conversion)
+    bits, cast = sampling.from_memory(source, conversion), conversion.transfer.cast
+    if not cast.terms:
+        return Losses(_share_zeroed(bits, cast), _share_of_misfits(bits, cast))
+    given, working = sampling.operands_for(conversion, operands), cast.working
+    with np.errstate(all="ignore"):
+        x = bits.view(cast.src.numpy).astype(working.numpy)
+        x = (x - given.get("src_zero_point", 0)) * given.get("src_scale", 1)
+        x = (x - given.get("mean", 0)) / given.get("std", 1) / given.get("dst_scale", 1)
+        shifted = x + given.get("dst_zero_point", 0)
+    last = Cast(working, cast.dst, cast.nearest, cast.saturate)
+    zeroed = _share_zeroed(x.view(working.raw), last)
+    return Losses(zeroed, _share_of_misfits(shifted.view(working.raw), last))
 
 
 def _may_lose(conversion: Conversion) -> bool:
@@ -49,41 +57,8 @@ def _may_lose(conversion: Conversion) -> bool:
     return is_enough and not cast.is_move and cast.dst.kind != "bool"
 
 
-def _judge(bits: Array, conversion: Conversion) -> Losses:
-    cast = conversion.transfer.cast
-    padding = math.prod(conversion.src.shape) / math.prod(conversion.src.logical_shape)
-    misfits = find_misfits(bits, cast)[0] / bits.size
-    return Losses(_share_zeroed(bits, cast), min(1.0, misfits * padding))
-
-
-def _spread_over(values: Array) -> Array:
-    """Some of the values. A step with no factor in common with an extent visits every channel."""
-    flat = values.ravel("K")
-    count = min(max(_FEWEST_SAMPLED, flat.size // _VALUES_PER_SAMPLE), _MOST_SAMPLED)
-    step = max(1, flat.size // count)
-    while math.gcd(step, flat.size) > 1:
-        step += 1
-    return np.ascontiguousarray(flat[::step])
-
-
-def _sample(tensor: Tensor, conversion: Conversion, data: Reader) -> Array:
-    """The bits of some values, from all over the tensor."""
-    dtype = conversion.transfer.cast.src
-    in_pairs = dtype.bits == 4 and tensor.nbytes < math.prod(conversion.src.shape)
-    nbytes = min(tensor.nbytes, conversion.src.nbytes or 0) if dtype.bits > 4 else tensor.nbytes
-    count, window = nbytes // dtype.itemsize, _WINDOW * dtype.itemsize
-    if nbytes <= _LARGEST_READ_WHOLE:
-        sample = data.read(tensor.start, nbytes)
-    else:
-        windows = min(_MOST_WINDOWS, 2 + count // _VALUES_PER_WINDOW)
-        places = (count * (2 * n + 1) // (2 * windows) - _WINDOW // 2 for n in range(windows))
-        starts = (tensor.start + max(0, place) * dtype.itemsize for place in places)
-        end = tensor.start + nbytes
-        sample = np.concatenate([data.read(start, min(window, end - start)) for start in starts])
-    if in_pairs:
-        return raw.unpack_nibbles(sample, np.empty(2 * sample.size, np.uint8))
-    bits = sample.view(dtype.raw)
-    return bits.byteswap() if isinstance(tensor, NpyTensor) and tensor.header.big_endian else bits
+def _share_of_misfits(bits: Array, cast: Cast) -> float:
+    return find_misfits(bits, cast)[0] / bits.size
 
 
 def _share_zeroed(bits: Array, cast: Cast) -> float:

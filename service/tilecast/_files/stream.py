@@ -1,29 +1,22 @@
 """An output file as a stream of bytes, made one tensor at a time through one buffer."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from tilecast._arrays import CarrierArrays
 from tilecast._buffers import Array
 from tilecast._dispatch import BACKEND_CHOICES, require
 from tilecast._engine.conversion import Conversion
 from tilecast._engine.run import execute
+from tilecast._engine.values import NO_OPERANDS, Operands
 from tilecast._errors import TilecastError, with_context
 from tilecast._files import stored
 from tilecast._files.reading import Reader, Scratch
-from tilecast._files.tensor import naming, read_values
-from tilecast._formats import raw
+from tilecast._files.tensor import Source, naming, read_source
 from tilecast._formats.record import Tensor
 from tilecast._planner.parameters import check_choice
-from tilecast._planner.transfer import Descriptor
 from tilecast_kernels import stopping
-from tilecast_kernels.dtypes import DTYPES
 
-# Runs a plan on an array, into another of the result's carrier.
-Convert = Callable[[Conversion, Array, Array], object]
 _SLICE = 1 << 22
 _ALIGNMENT = 64
 
@@ -33,6 +26,16 @@ class Piece(NamedTuple):
     result: Tensor
     conversion: Conversion | None = None  # None passes the bytes through.
     skipped: TilecastError | None = None  # Why it is passed through, though a rule chose it.
+    operands: Operands = NO_OPERANDS
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the result is raw bytes. In a .npy, each 4-bit value takes a whole one."""
+        return self.conversion is None or self.result.nbytes == self.conversion.dst.nbytes
+
+
+# Runs a piece's conversion, into the flat bytes of its result.
+Convert = Callable[[Piece, Conversion, Source, Array], object]
 
 
 class Output(NamedTuple):
@@ -49,13 +52,8 @@ class Output(NamedTuple):
 
     @property
     def buffer_nbytes(self) -> int:
-        rooms = (array_nbytes(piece.conversion.dst) for piece in self.pieces if piece.conversion)
+        rooms = (piece.result.nbytes for piece in self.pieces if piece.conversion)
         return max(rooms, default=0) + _ALIGNMENT
-
-
-def array_nbytes(end: Descriptor) -> int:
-    """In memory, where a 4-bit value takes a byte."""
-    return math.prod(end.shape) * DTYPES[end.dtype].itemsize
 
 
 def as_safetensors(
@@ -76,9 +74,21 @@ def check_backend(backend: str) -> None:
 
 def on_backend(backend: str) -> Convert:
     check_backend(backend)
-    return lambda conversion, values, out: execute(
-        conversion, values, out, backend, CarrierArrays()
-    )
+
+    def convert(piece: Piece, conversion: Conversion, source: Source, out: Array) -> None:
+        storage = conversion.transfer.dst_storage
+        execute(
+            conversion,
+            source.array,
+            out if piece.is_raw else out.view(storage.dtype.carrier).reshape(storage.shape),
+            backend,
+            CarrierArrays(),
+            operands=piece.operands,
+            src_raw=source.is_raw,
+            dst_raw=piece.is_raw,
+        )
+
+    return convert
 
 
 def chunks(
@@ -87,19 +97,15 @@ def chunks(
     """The bytes after the header. Each chunk is good only until the next is asked for."""
     buffer = buffer[-buffer.ctypes.data % _ALIGNMENT :]
     scratch = Scratch()
-    for source, result, conversion, _ in pieces:
+    for piece in pieces:
         stopping.checkpoint()
+        source, result, conversion, *_ = piece
         if conversion is None:
             yield from data.slices(source.start, source.nbytes, scratch)
             continue
-        dtype = DTYPES[conversion.dst.dtype]
-        out = np.ndarray(conversion.dst.shape, dtype.carrier, buffer)
         with naming(source):
-            convert(conversion, read_values(source, data, conversion.src, scratch), out)
-        if (
-            result.nbytes == conversion.dst.nbytes
-        ):  # Unlike in a .npy, 4-bit values then go in pairs.
-            raw.to_bytes(out, dtype, may_overwrite=True)
+            read = read_source(source, data, conversion.src, scratch)
+            convert(piece, conversion, read, buffer[: result.nbytes])
         for start in range(0, result.nbytes, _SLICE):
             yield buffer[start : min(start + _SLICE, result.nbytes)]
     data.check_unchanged()

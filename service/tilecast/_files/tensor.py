@@ -1,7 +1,11 @@
 """How what a file says of a tensor joins with what the user says of it."""
 
 import contextlib
+import math
 from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from tilecast._ascend.dump import DumpTensor
 from tilecast._ascend.restoring import check_described, check_named_dtype
@@ -20,7 +24,7 @@ from tilecast._formats.record import NpyTensor, Tensor, UnreadableTensor
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
-from tilecast_kernels.dtypes import DTYPES
+from tilecast_kernels.dtypes import DTYPES, PACKED
 
 
 @contextlib.contextmanager
@@ -83,9 +87,14 @@ def plan_for_tensor(tensor: Tensor, request: Request) -> Conversion:
         conversion = _plan_for_bytes(tensor, request)
         if isinstance(tensor, DumpTensor) and tensor.nbytes >= (conversion.src.nbytes or 0):
             check_named_dtype(tensor, conversion.src)
-        else:
-            raw.check_size(conversion.src, tensor.nbytes)
+        elif not _is_in_words(tensor, conversion.src):
+            raw.check_size(conversion, tensor.nbytes)
     return conversion
+
+
+def _is_in_words(tensor: Tensor, source: Descriptor) -> bool:
+    """Rows of 4-bit values in 32-bit words may end in nibbles that raw bytes would not have."""
+    return tensor.dtype in ("int32", "uint32") and source.dtype in PACKED and bool(tensor.shape)
 
 
 def _plan_for_bytes(tensor: Tensor, request: Request) -> Conversion:
@@ -102,12 +111,34 @@ def _plan_for_bytes(tensor: Tensor, request: Request) -> Conversion:
     return conversion_for_array(request._replace(src_dtype=own.name), tensor.shape, own.carrier)
 
 
+class Source(NamedTuple):
+    """A tensor as its file holds it."""
+
+    array: Array
+    is_raw: bool  # Whether the array is only its bytes.
+
+    def as_array(self, described: Descriptor) -> Array:
+        """As a caller of the library would hold it."""
+        return raw.read(self.array, described) if self.is_raw else self.array
+
+
+def read_source(
+    tensor: Tensor, data: Reader, source: Descriptor, scratch: Scratch | None = None
+) -> Source:
+    """With `scratch`, the array lasts until its next use."""
+    if isinstance(tensor, NpyTensor):
+        return Source(
+            npy.view(tensor.header, data.read(tensor.start, tensor.nbytes, scratch)), False
+        )
+    if _is_in_words(tensor, source):
+        shape = tensor.shape or ()
+        words = data.read(tensor.start, 4 * math.prod(shape), scratch).view(np.uint32)
+        return Source(words.reshape(shape), False)
+    return Source(data.read(tensor.start, min(tensor.nbytes, source.nbytes or 0), scratch), True)
+
+
 def read_values(
     tensor: Tensor, data: Reader, source: Descriptor, scratch: Scratch | None = None
 ) -> Array:
-    """The array that a plan with this source takes. With `scratch`, it lasts until its next use."""
-    if isinstance(tensor, NpyTensor):
-        return npy.view(tensor.header, data.read(tensor.start, tensor.nbytes, scratch))
-    return raw.read(
-        data.read(tensor.start, min(tensor.nbytes, source.nbytes or 0), scratch), source
-    )
+    """The array that a plan with this source takes."""
+    return read_source(tensor, data, source, scratch).as_array(source)

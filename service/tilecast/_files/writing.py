@@ -8,6 +8,7 @@ from tilecast._errors import TilecastError, reissued
 from tilecast._files import cautions, disk, losses, pipes, stream
 from tilecast._files.batch import Batch, Item
 from tilecast._files.reading import allocate
+from tilecast._files.tensor import Source
 
 Advance = Callable[[int], object]  # Is told of the bytes that have been written.
 
@@ -21,7 +22,7 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
     for item in batch.items:
         # Every dump has an output.0, so in a folder the file's name goes before a tensor's.
         prefix = f"{item.file.path.name}:" if batch.is_folder else ""
-        chunks = _chunks(item, _watching(convert, item, prefix, tally), buffer)
+        chunks = _chunks(item, _watching(convert, prefix, tally), buffer)
         try:
             _write(item, chunks, advance, sweeps=not batch.is_folder)
             written.append(item)
@@ -40,17 +41,13 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
     return batch._replace(items=written, skipped=skipped, warnings=tally.warnings())
 
 
-def _watching(
-    convert: stream.Convert, item: Item, prefix: str, tally: cautions.Tally
-) -> stream.Convert:
+def _watching(convert: stream.Convert, prefix: str, tally: cautions.Tally) -> stream.Convert:
     """Losses are judged while the values are at hand: an archive would be inflated twice."""
-    sources = (piece.source for piece in item.output.pieces if piece.conversion)
 
-    def run(conversion: Conversion, values: Array, out: Array) -> None:
-        convert(conversion, values, out)
-        source = next(sources)
-        name = source.name if source.index is None else prefix + source.name
-        tally.add(name, conversion, losses.estimate_in_memory(values, conversion))
+    def run(piece: stream.Piece, conversion: Conversion, source: Source, out: Array) -> None:
+        convert(piece, conversion, source, out)
+        name = piece.source.name if piece.source.index is None else prefix + piece.source.name
+        tally.add(name, conversion, losses.estimate_in_memory(source, conversion, piece.operands))
 
     return run
 

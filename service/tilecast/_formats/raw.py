@@ -4,69 +4,51 @@ import math
 
 import numpy as np
 
+from tilecast._arrays import CarrierArrays
 from tilecast._buffers import Array, Bytes
-from tilecast._dtypes import packed_nbytes
-from tilecast._errors import TilecastError
+from tilecast._dtypes import parse_dtype
+from tilecast._engine.conversion import Conversion, conversion_for
+from tilecast._engine.fitting import source_bytes
+from tilecast._engine.run import execute
+from tilecast._errors import TilecastError, reissued
 from tilecast._formats import size_hints
+from tilecast._layouts.parse import parse_format
+from tilecast._layouts.storage import storage_of
+from tilecast._planner.request import Request
 from tilecast._planner.transfer import Descriptor
-from tilecast._shapes import show_shape
-from tilecast_kernels.dtypes import DTYPES, DType
-
-_NIBBLE_BATCH = 1 << 17  # Bytes at a time, so that temporaries stay in the cache.
+from tilecast_kernels.dtypes import DType
 
 
-def check_size(source: Descriptor, nbytes: int) -> None:
-    """Refuse any length but the source's, and say what the bytes might be instead."""
-    if nbytes == source.nbytes:
-        return
-    raise TilecastError(
-        "size_mismatch",
-        f"{source.dtype} of the shape {show_shape(source.shape)} takes {source.nbytes} bytes, "
-        f"but there are {nbytes}.",
-        component="raw",
-        hint=size_hints.hint_for(source, nbytes),
-        expected=source.nbytes,
-        actual=nbytes,
-    )
+def check_size(conversion: Conversion, nbytes: int) -> None:
+    """Refuse a length that is not the source's, and say what the bytes might be instead."""
+    offset = conversion.request.src_offset
+    try:
+        source_bytes(conversion.transfer, offset, nbytes)
+    except TilecastError as error:
+        remaining = max(0, nbytes - (offset or 0))
+        raise reissued(error, size_hints.hint_for(conversion.transfer, remaining)) from None
 
 
 def read(data: Bytes, source: Descriptor) -> Array:
     """The source as an array of its carrier, over the same memory unless its values are 4-bit."""
-    check_size(source, len(data))
-    dtype = DTYPES[source.dtype]
-    flat = np.frombuffer(data, np.uint8)
+    dtype, flat = parse_dtype(source.dtype), np.frombuffer(data, np.uint8)
     if dtype.bits == 4:
-        flat = unpack_nibbles(flat, np.empty(2 * flat.size, np.uint8))[: math.prod(source.shape)]
-    return flat.view(dtype.carrier).reshape(source.shape)
+        flat = _move_nibbles(flat, dtype, math.prod(source.shape), to_raw=False)
+    storage = storage_of(parse_format(source.format), dtype, source.shape, "src_format")
+    elements = np.frombuffer(flat, storage.dtype.carrier, storage.span)
+    return elements if storage.pitches else elements.reshape(storage.shape)
 
 
-def to_bytes(array: Array, dtype: DType, *, may_overwrite: bool = False) -> Array:
-    """A C-contiguous array as flat uint8. 4-bit values are packed, if allowed in place."""
+def to_bytes(array: Array, dtype: DType) -> Array:
+    """A C-contiguous array as flat uint8."""
     flat = array.reshape(-1).view(np.uint8)
     if dtype.bits != 4:
         return flat
-    size = packed_nbytes(dtype, flat.size)
-    return pack_nibbles(flat, flat[:size] if may_overwrite else np.empty(size, np.uint8))
+    return _move_nibbles(flat.view(dtype.carrier), dtype, flat.size, to_raw=True)
 
 
-def unpack_nibbles(packed: Array, out: Array) -> Array:
-    """`out` is twice as long, and may begin where `packed` does: the work goes back to front."""
-    pairs = out.view("<u2")
-    for start in reversed(range(0, packed.size, _NIBBLE_BATCH)):
-        wide = packed[start : start + _NIBBLE_BATCH].astype(np.uint16)
-        wide |= wide << 4
-        np.bitwise_and(wide, 0x0F0F, out=pairs[start : start + wide.size])
-    return out
-
-
-def pack_nibbles(values: Array, out: Array) -> Array:
-    """`out` is half as long, rounded up, and may begin where `values` does."""
-    last = values[-1] & 0x0F if values.size % 2 else None
-    pairs = values[: values.size & ~1].view("<u2")
-    for start in range(0, pairs.size, _NIBBLE_BATCH):
-        wide = pairs[start : start + _NIBBLE_BATCH] & 0x0F0F
-        wide |= wide >> 4
-        out[start : start + wide.size] = wide
-    if last is not None:
-        out[-1] = last
-    return out
+def _move_nibbles(flat: Array, dtype: DType, count: int, *, to_raw: bool) -> Array:
+    move = conversion_for(Request(src_dtype=dtype.name, src_shape=(count,)))
+    arrays = CarrierArrays()
+    result: Array = execute(move, flat, arrays=arrays, src_raw=not to_raw, dst_raw=to_raw)[0]
+    return result

@@ -8,8 +8,10 @@ import collections
 import math
 from collections.abc import Iterator
 
-from tilecast._dtypes import packed_nbytes
-from tilecast._planner.transfer import Descriptor
+from tilecast._dtypes import packed_nbytes, parse_dtype
+from tilecast._formats import gap_hints
+from tilecast._layouts.storage import halve_last
+from tilecast._planner.transfer import Descriptor, Transfer
 from tilecast._shapes import Shape, show_shape
 from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.dtypes import DTYPES, DType
@@ -19,10 +21,12 @@ _USUAL_BLOCKS = (4, 8, 16, 32, 64, 128)
 _LONGEST_HEADER = 4096
 
 
-def hint_for(source: Descriptor, nbytes: int) -> str:
-    guesses = list(_guesses(source, nbytes))
+def hint_for(transfer: Transfer, nbytes: int) -> str:
+    guesses = list(_guesses(transfer, nbytes))
     if not guesses:
-        return "Check src_dtype and the shape, and that the data is whole."
+        hint = "Check src_dtype and the shape, and that the data is whole."
+        units = " pitch and align count bytes, and w_stride counts pixels."
+        return hint + units if transfer.src_storage.pitches else hint
     if len(guesses) == 1:
         return f"This is only a guess from the size, which would fit {guesses[0]}."
     listed = "; ".join(f"({number}) {guess}" for number, guess in enumerate(guesses, 1))
@@ -39,17 +43,26 @@ def dtypes_by_width() -> dict[int, list[DType]]:
     return dict(sorted(by_bits.items()))
 
 
-def _guesses(source: Descriptor, nbytes: int) -> Iterator[str]:
-    if nbytes and 0 not in source.shape:
+def _guesses(transfer: Transfer, nbytes: int) -> Iterator[str]:
+    source = transfer.src
+    if not nbytes or 0 in source.shape:
+        return
+    if not transfer.src_storage.pitches:
         yield from _other_dtypes(source, nbytes)
         yield from _other_shapes(source, nbytes)
-        yield from _surplus(source, nbytes)
+    yield from gap_hints.guesses(transfer, nbytes)
+    if source.nbytes and nbytes % source.nbytes == 0:
+        yield f"{nbytes // source.nbytes} such tensors, one after another"
+    yield from _surplus(source, nbytes)
 
 
 def _other_dtypes(source: Descriptor, nbytes: int) -> Iterator[str]:
     count = math.prod(source.shape)
-    if DTYPES[source.dtype].bits == 4 and nbytes == count:
+    dtype = parse_dtype(source.dtype)
+    if (dtype.single or dtype).bits == 4 and nbytes == count:
         yield "one value to a byte, where raw 4-bit data has two (pack it, or use a .npy)"
+    if dtype.bits == 4 and nbytes == math.prod(halve_last(source.shape)):
+        yield f"rows that each start on a byte ({dtype.name}_x2)"
     for example in _USUAL_DTYPES:
         bits = DTYPES[example].bits
         if packed_nbytes(DTYPES[example], count) == nbytes and (bits > 4 or count > 1):
@@ -58,7 +71,7 @@ def _other_dtypes(source: Descriptor, nbytes: int) -> Iterator[str]:
 
 
 def _other_shapes(source: Descriptor, nbytes: int) -> Iterator[str]:
-    dtype = DTYPES[source.dtype]
+    dtype = parse_dtype(source.dtype)
     if nbytes == packed_nbytes(dtype, math.prod(source.logical_shape)):
         yield f"the unpadded shape {show_shape(source.logical_shape)}, in a plain layout"
     padded = (
@@ -68,8 +81,6 @@ def _other_shapes(source: Descriptor, nbytes: int) -> Iterator[str]:
     )
     if shapes := " or ".join(map(show_shape, dict.fromkeys(padded))):
         yield f"axes padded to {shapes}, perhaps in a blocked layout (name it as src_format)"
-    if source.nbytes and nbytes % source.nbytes == 0:
-        yield f"{nbytes // source.nbytes} such tensors, one after another"
 
 
 def _padded_shapes(shape: Shape) -> Iterator[Shape]:

@@ -11,7 +11,6 @@ from tilecast._engine.conversion import (
     conversion_for_array,
     require_known,
 )
-from tilecast._engine.fitting import source_bytes
 from tilecast._errors import TilecastError
 from tilecast._executor.executor import Executor
 from tilecast._executor.work import Held
@@ -91,10 +90,9 @@ def _open_raw(exchange: Exchange, request: Request, opening: bytes) -> Single:
 
 
 def _check_raw_size(conversion: Conversion, opening: bytes, nbytes: int) -> None:
-    src, transfer, offset = conversion.src, conversion.transfer, conversion.request.src_offset
-    if offset is not None or transfer.src_storage.pitches:
-        source_bytes(transfer, offset, nbytes)
-    elif nbytes != src.nbytes and (hint := _other_file(opening)):
+    src = conversion.src
+    is_exact = conversion.request.src_offset is None and not conversion.transfer.src_storage.pitches
+    if is_exact and nbytes != src.nbytes and (hint := _other_file(opening)):
         raise TilecastError(
             "size_mismatch",
             f"The body was read as raw bytes: it should have {src.nbytes}, but has {nbytes}.",
@@ -103,8 +101,7 @@ def _check_raw_size(conversion: Conversion, opening: bytes, nbytes: int) -> None
             expected=src.nbytes,
             actual=nbytes,
         )
-    else:
-        raw.check_size(src, nbytes)
+    raw.check_size(conversion, nbytes)
 
 
 def _other_file(opening: bytes) -> str | None:
