@@ -159,7 +159,8 @@ def test_the_schemas_examples_work(server):
     assert server.transform(bytes(12), **query).status_code == 200
     for end, described in server.get("/v1/plan", **query).json().items():
         fields = schema["components"]["schemas"]["Descriptor"]["properties"]
-        assert end == "src" or described == {name: f["examples"][0] for name, f in fields.items()}
+        examples = {name: f["examples"][0] for name, f in fields.items() if name != "strides"}
+        assert end == "src" or described == examples
     shown = operation["responses"]["422"]["content"]["application/problem+json"]["example"]
     real = server.transform(bytes(12), **{**query, "dst_dtype": "flaot16"}).json()
     assert {**real, "suggestions": real["suggestions"][:2]} == shown

@@ -12,7 +12,8 @@ from tilecast._errors import TilecastError, with_context
 from tilecast._executor.buffers import Buffer
 from tilecast._executor.call import Call
 from tilecast._executor.executor import Executor
-from tilecast._executor.items import Item, with_stacks
+from tilecast._executor.items import Item, Span, with_stacks
+from tilecast._executor.work import Work
 from tilecast._warnings import TilecastWarning
 
 ITEM_TRAFFIC = 1 << 13  # However small, an item takes about as long as moving so many bytes.
@@ -51,6 +52,11 @@ class Batch:
             self.traffic += max(source.nbytes + target.nbytes + scratch, ITEM_TRAFFIC)
             if target.region is None:
                 self.reply_nbytes = max(self.reply_nbytes, target.stop)
+
+    @classmethod
+    def of_one(cls, work: Work, src_nbytes: int, dst_nbytes: int, backend: str) -> "Batch":
+        """From the whole body to the whole reply."""
+        return cls([Item(work, (Span(0, src_nbytes),), Span(0, dst_nbytes))], backend, src_nbytes)
 
     @property
     def warnings(self) -> list[TilecastWarning]:

@@ -19,7 +19,7 @@ from tilecast._warnings import TilecastWarning
 from tilecast_kernels import stopping
 
 _COPY_BYTES = 1 << 24
-_MEMORY_PER_OPERAND_VALUE = 24  # An aligned copy, one in the cast's dtype, and checks' masks.
+_MEMORY_PER_OPERAND_VALUE = 12  # Besides an aligned copy: one in the cast's dtype, and masks.
 
 
 class Work:
@@ -109,7 +109,8 @@ class Convert(Work):
     def scratch_nbytes(self, source_start: int, target_start: int) -> int:
         nbytes = self.conversion.scratch_nbytes + (self._held.read_nbytes if self._held else 0)
         for value in self._carried:
-            nbytes += math.prod(value.shape) * _MEMORY_PER_OPERAND_VALUE
+            each = parse_dtype(value.dtype).itemsize + _MEMORY_PER_OPERAND_VALUE
+            nbytes += math.prod(value.shape) * each
         itemsize = self.conversion.transfer.src_storage.dtype.itemsize
         if (source_start + self._skipped) % itemsize:
             nbytes += self.src_nbytes

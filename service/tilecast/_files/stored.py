@@ -13,7 +13,7 @@ from tilecast._dtypes import packed_nbytes
 from tilecast._errors import TilecastError, quote
 from tilecast._formats import safetensors
 from tilecast._formats.record import Original, Tensor
-from tilecast._formats.safetensors import BITS, DTYPE_NAMES, Entry, Header, invalid, is_shape
+from tilecast._formats.safetensors import BITS, CODES, DTYPE_NAMES, Entry, Header, invalid, is_shape
 from tilecast._shapes import Shape, show_shape
 from tilecast._version import __version__
 from tilecast_kernels.dtypes import DTYPES
@@ -24,7 +24,6 @@ _FIELDS = (
     "format", "dtype", "shape", "logical_shape", "original_format", "original_dtype",
     "original_shape",
 )  # fmt: skip
-_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 _STALE = "Another program has changed the file since it was packed: pack the original again."
 
 
@@ -104,7 +103,7 @@ def _fills(tensor: Tensor) -> bool:
 
 def _stored_as(tensor: Tensor) -> tuple[str, Shape]:
     shape = tensor.shape or ()
-    code = _CODES.get(tensor.dtype or "")
+    code = CODES.get(tensor.dtype or "")
     if code is None or math.prod(shape) * BITS[code] % 8:
         return "U8", (tensor.nbytes,)
     return code, shape

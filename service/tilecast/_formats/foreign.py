@@ -39,6 +39,11 @@ _FOREIGN = (
     (rb"\x89HDF\r\n", "an HDF5 file", _SAVE_AGAIN),
     (rb"GGUF[\x01-\x09]\x00", "a GGUF file", _SAVE_AGAIN),
     (rb"(?i)\s*<(!doctype|html)", "a web page", "The download gave a page: fetch the file itself."),
+    (
+        rb'\{"type": "urn:tilecast:error:',
+        "a server's refusal, saved in place of a result",
+        "Read it as text. With --fail-with-body, curl reports such a reply as an error.",
+    ),
 )
 PREFIX_SIZE = 32
 

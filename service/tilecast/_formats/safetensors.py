@@ -30,6 +30,7 @@ DTYPE_NAMES = {
     "F6_E3M2": "float6_e3m2fn",
     "F4": "float4_e2m1fn",
 }
+CODES = {name: code for code, name in DTYPE_NAMES.items()}
 # The 6-bit floats are not converted, but a checkpoint that has some can still be packed.
 BITS = {code: DTYPES[name].bits if name in DTYPES else 6 for code, name in DTYPE_NAMES.items()}
 

@@ -18,6 +18,7 @@ from tilecast._http.routes import (
     infer,
     models,
     plan,
+    quantize,
     shared_memory,
     transfers,
     transform,
@@ -27,7 +28,18 @@ from tilecast._http.settings import Settings, read_settings
 from tilecast._http.telemetry import logger
 from tilecast._version import __version__
 
-_ROUTED = (transform, plan, transfers, checkpoints, explorer, health, models, infer, shared_memory)
+_ROUTED = (
+    transform,
+    plan,
+    quantize,
+    transfers,
+    checkpoints,
+    explorer,
+    health,
+    models,
+    infer,
+    shared_memory,
+)
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:

@@ -16,6 +16,7 @@ from tilecast._planner.parameters import (
 
 _MAX_QUERY_BYTES = 1 << 14
 _EXPONENTS_PLUS = re.compile(r"(?<=[0-9.][eE]) ")  # A query turns the + of 1e+02 into a space.
+_NUMBERS = (*VALUE_PARAMETERS, "global_scale")
 # Their examples make one request that works, so /docs can send it as it stands.
 _SHOWN = ("src_format", "dst_format", "src_dtype", "dst_dtype", "src_shape")
 
@@ -60,7 +61,7 @@ def read_query(query: bytes, table: Mapping[str, Parameter]) -> dict[str, Any]:
             like = f", like {PARAMETERS[name].example}" if name in PARAMETERS else ""
             raise bad_parameter(name, f"{name} is given more than once.", f"Give it once{like}.")
         else:
-            values[name] = _EXPONENTS_PLUS.sub("+", value) if name in VALUE_PARAMETERS else value
+            values[name] = _EXPONENTS_PLUS.sub("+", value) if name in _NUMBERS else value
     return values
 
 

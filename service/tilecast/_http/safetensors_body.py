@@ -4,10 +4,17 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar
 
+from tilecast._dtypes import parse_dtype
+from tilecast._engine.conversion import Conversion, conversion_for_array
+from tilecast._errors import with_context
 from tilecast._executor.batch import ITEM_TRAFFIC, Batch
 from tilecast._executor.buffers import Buffer
-from tilecast._formats import foreign, safetensors
+from tilecast._executor.work import Held
+from tilecast._files import stored
+from tilecast._formats import foreign, quantized, safetensors
 from tilecast._http.exchange import Exchange
+from tilecast._http.query import bad_parameter
+from tilecast._planner.request import Request
 
 T = TypeVar("T")
 # Memory while JSON is parsed: each bracket, colon and comma brings an object or a slot for one,
@@ -54,6 +61,32 @@ def _memory_to_parse(header: Buffer) -> int:
     narrow = text.isascii() and b"\\u" not in text
     per_byte = _MEMORY_PER_ASCII_BYTE if narrow else _MEMORY_PER_OTHER_BYTE
     return header.size * per_byte + sum(map(text.count, _MARKS)) * _MEMORY_PER_MARK
+
+
+def own_metadata(header: safetensors.Header) -> dict[str, str]:
+    """Of a file whose tensors are what they seem to be: it is neither packed nor quantised."""
+    if quantized.KEY in header.metadata:
+        detail = "The body is a quantised tensor, whose values mean nothing without their scales."
+        raise bad_parameter("body_format", detail, "Send it to /v1/dequantize first.")
+    if stored.KEY not in header.metadata:
+        return header.metadata
+    contents = stored.read(header, 0)
+    for tensor in contents.tensors:
+        if tensor.format is not None:
+            error = bad_parameter(
+                "body_format",
+                "The body is a packed file, whose record of its tensors would be lost.",
+                "Send it to /v1/unpack first.",
+            )
+            raise with_context(error, tensor=tensor.name, index=tensor.index)
+    return contents.metadata
+
+
+def open_entry(request: Request, entry: safetensors.Entry) -> tuple[Conversion, Held | None]:
+    """F4 has two values to a byte, and so is held as raw bytes."""
+    dtype = parse_dtype(safetensors.DTYPE_NAMES[entry.code], "the tensor's dtype")
+    held = None if dtype.bits == 4 else Held(entry.shape, dtype.numpy)
+    return conversion_for_array(request, entry.shape, dtype.numpy), held
 
 
 async def plan_tensors(exchange: Exchange, header: safetensors.Header, plan: Callable[[], T]) -> T:

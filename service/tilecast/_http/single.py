@@ -1,4 +1,4 @@
-"""A body of one tensor, as raw bytes or a `.npy`: what it holds, and what its length must be."""
+"""A body of one tensor, raw or in a file: what it holds, and what its length must be."""
 
 import functools
 import math
@@ -15,6 +15,7 @@ from tilecast._errors import TilecastError
 from tilecast._executor.executor import Executor
 from tilecast._executor.work import Held
 from tilecast._formats import foreign, npy, raw, safetensors
+from tilecast._http import safetensors_body
 from tilecast._http.exchange import Exchange
 from tilecast._http.misuse import refuse_misuse
 from tilecast._http.query import bad_parameter
@@ -39,6 +40,8 @@ async def open_single(exchange: Exchange, request: Request, body_format: str | N
     """Plan for the body, of which this reads no more than a header."""
     _refuse_unread(exchange, request)
     await refuse_misuse(exchange)
+    if body_format == "safetensors":
+        return await _open_safetensors(exchange, request)
     opening = b"" if body_format else await exchange.body.peek(foreign.PREFIX_SIZE)
     if body_format == "npy" or npy.is_npy(opening):
         return await _open_npy(exchange, request)
@@ -127,3 +130,13 @@ async def _open_npy(exchange: Exchange, request: Request) -> Single:
         header.shape, header.dtype, functools.partial(npy.view, header), copies * header.nbytes
     )
     return Single(conversion, held, functools.partial(npy.check_size, header))
+
+
+async def _open_safetensors(exchange: Exchange, request: Request) -> Single:
+    header = await safetensors_body.receive_header(exchange)
+    if len(header.entries) != 1:
+        detail = f"The body has {len(header.entries)} tensors, and this route takes one."
+        raise bad_parameter("body", detail, "For a whole checkpoint, run `tilecast quantize`.")
+    safetensors_body.own_metadata(header)
+    conversion, held = safetensors_body.open_entry(request, header.entries[0])
+    return Single(conversion, held, functools.partial(safetensors.check_size, header))

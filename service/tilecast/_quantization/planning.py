@@ -38,6 +38,9 @@ class Groups(NamedTuple):
     def format(self) -> str:
         return self.layout.text if self.layout else "ND"
 
+    def shape_of(self, role: Role) -> Shape:
+        return () if role.startswith("global") else self.stored_shape
+
     def operand(self, role: Role, dtype: DType) -> Operand:
         return Operand(role, dtype, self.counts, self.blocks, self.layout)
 
@@ -82,6 +85,11 @@ def with_named_axes(format_: str | None, rank: int, parameter: str) -> str:
     """Against ND, a plain order such as `ba` would be ignored."""
     is_plain = format_ is None or parse_format(format_, parameter).text == "ND"
     return GENERIC_AXES[:rank] if is_plain or format_ is None else format_
+
+
+def format_of(conversion: Conversion, dst_format: str | None) -> str:
+    """What a `Quantized` calls the layout of its values."""
+    return "ND" if dst_format in (None, "ND") else conversion.dst.format
 
 
 def _with_operands(

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tilecast._arrays import Arrays, arrays_like
-from tilecast._dispatch import BACKEND_CHOICES, BackendChoice, Executable
+from tilecast._dispatch import BACKEND_CHOICES, BackendChoice, Executable, Outcome
 from tilecast._dtypes import stored_dtype
 from tilecast._engine.buffers import as_source
+from tilecast._engine.conversion import Conversion
 from tilecast._engine.run import execute, out_of_memory, transform_tensor, using_threads
-from tilecast._engine.values import Operands, Value, ValuesLike, read_value
+from tilecast._engine.values import Operands, Value, Values, ValuesLike, read_value
 from tilecast._errors import doing, invalid_parameter
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import Request
@@ -67,20 +68,13 @@ def _quantize(
     array = arrays.view(tensor, "array")
     conversion, groups = planning.quantizing(scheme, array.shape, dtype, dst_format, scale_format)
     warn_caller(conversion.warnings)
-    given = _given_global_scale(global_scale, scheme)
+    given = given_global_scale(global_scale, scheme)
     results: dict[Role, Any] = {}
     values: dict[Role, Value] = {}
     for role, term_dtype in conversion.transfer.cast.terms:
-        shape = () if role.startswith("global") else groups.stored_shape
-        results[role], values[role] = _allocate(shape, term_dtype, arrays)
-        if not array.size:
-            values[role].bits.fill(0)
-    if overall := scheme.global_scale:
-        if given is not None:
-            values[overall.role].bits[...] = arrays.module.asarray(given)
-        elif array.size:
-            _find_one_scale(overall.rule, array, dtype, values[overall.role], backend, arrays)
-    packed, _ = execute(conversion, tensor, None, backend, arrays, operands=Operands(values))
+        results[role], values[role] = _allocate(groups.shape_of(role), term_dtype, arrays)
+    packed, _ = quantize_into(conversion, scheme, tensor, None, values, given, backend, arrays)
+    overall = scheme.global_scale
     return Quantized(
         packed,
         results["dst_scale"],
@@ -88,26 +82,54 @@ def _quantize(
         zero_point=results.get("early_zero_point"),
         global_scale=results[overall.role] if overall else None,
         logical_shape=array.shape,
-        format=conversion.dst.format if dst_format not in (None, "ND") else "ND",
+        format=planning.format_of(conversion, dst_format),
         scale_format=groups.format,
     )
 
 
-def _as_weights(tensor: Any, backend: str, arrays: Arrays) -> tuple[Any, DType]:
-    dtype = stored_dtype(arrays.dtype_of(tensor, arrays.view(tensor, "array")), None, "array")
-    if dtype.name in planning.WEIGHT_DTYPES:
-        return tensor, dtype
+def quantize_into(
+    conversion: Conversion,
+    scheme: Scheme,
+    tensor: Any,
+    out: Any,
+    scales: Values,
+    global_scale: Any,
+    backend: str,
+    arrays: Arrays,
+) -> tuple[Any, Outcome]:
+    """As `execute`, for a conversion from `planning.quantizing`. It also fills `scales`."""
+    array = arrays.view(tensor, "array")
+    for scale in () if array.size else scales.values():
+        scale.bits.fill(0)
+    if overall := scheme.global_scale:
+        if global_scale is not None:
+            scales[overall.role].bits[...] = arrays.module.asarray(global_scale)
+        elif array.size:
+            dtype = conversion.transfer.src_dtype
+            _find_one_scale(overall.rule, array, dtype, scales[overall.role], backend, arrays)
+    return execute(conversion, tensor, out, backend, arrays, operands=Operands(scales))
+
+
+def weights_dtype(dtype: DType, parameter: str) -> DType:
+    """The one in which scales are found from values of `dtype`."""
     if dtype.kind != "float":
         raise invalid_parameter(
-            "array",
+            parameter,
             f"The array is {dtype.name}, and only floats are quantised.",
             "If it is quantised already, dequantise it first.",
         )
-    widened, _ = transform_tensor(Request(dst_dtype="float32"), {}, tensor, None, backend)
-    return widened, DTYPES["float32"]
+    return dtype if dtype.name in planning.WEIGHT_DTYPES else DTYPES["float32"]
 
 
-def _given_global_scale(given: ValuesLike, scheme: Scheme) -> Any:
+def _as_weights(tensor: Any, backend: str, arrays: Arrays) -> tuple[Any, DType]:
+    own = stored_dtype(arrays.dtype_of(tensor, arrays.view(tensor, "array")), None, "array")
+    dtype = weights_dtype(own, "array")
+    if dtype != own:
+        tensor, _ = transform_tensor(Request(dst_dtype=dtype.name), {}, tensor, None, backend)
+    return tensor, dtype
+
+
+def given_global_scale(given: ValuesLike, scheme: Scheme) -> Any:
     """The bits of one float32, on the host or where they were."""
     if given is None:
         return None

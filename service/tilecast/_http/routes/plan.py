@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tilecast._engine.conversion import conversion_for
 from tilecast._engine.values import check_values
+from tilecast._executor.batch import Batch
 from tilecast._executor.work import Convert
 from tilecast._http.exchange import exchange_of
 from tilecast._http.headers import warning_headers
 from tilecast._http.query import describe_query
-from tilecast._http.routes.transform import PARAMETERS, batch_of_one, parse_query
+from tilecast._http.routes.transform import PARAMETERS, parse_query
 from tilecast._http.schema import WARNING_HEADER, problems
 from tilecast._layouts.storage import Storage
 from tilecast._planner import transfer
@@ -65,7 +66,8 @@ async def plan(http: fastapi.Request, reply: fastapi.Response) -> Plan:
         warnings = conversion.warnings + check_values(conversion.transfer, values).warnings
     if conversion.src.nbytes is not None:
         work = Convert(conversion, raw_target=True, values=values)
-        batch_of_one(work, backend).check_limits(exchange.service)
+        batch = Batch.of_one(work, work.src_nbytes, work.dst_nbytes, backend)
+        batch.check_limits(exchange.service)
     reply.raw_headers += warning_headers(warnings)
     src = _describe(conversion.src, conversion.transfer.src_storage)
     dst = _describe(conversion.dst, conversion.transfer.dst_storage)

@@ -16,6 +16,7 @@ from tilecast._http.schema import Problem, problems
 from tilecast._layouts.catalogue import LISTED_NAMES
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import check_request, make_request
+from tilecast._quantization.schemes import SCHEMES
 from tilecast._shapes import MAX_RANK
 from tilecast_kernels.dtypes import DTYPES
 
@@ -46,6 +47,7 @@ class Transfers(BaseModel):
     dtypes: list[str] = Field(examples=[["float16", "float32"]])
     layouts: list[Pair] = Field(examples=[[{"src": "NCHW", "dst": "NC1HWC0"}]])
     casts: list[Pair] = Field(examples=[[{"src": "float16", "dst": "float32"}]])
+    schemes: list[str] = Field(description="For /v1/quantize.", examples=[["mxfp4", "nvfp4"]])
     backends: list[Backend]
     limits: Limits
 
@@ -95,6 +97,7 @@ async def transfers(http: fastapi.Request) -> Transfers:
         dtypes=_names(casts),
         layouts=layouts,
         casts=casts,
+        schemes=list(SCHEMES),
         backends=[Backend(name=n, available=why is None, reason=why) for n, why in reasons.items()],
         limits=Limits(**exchange.service.settings.model_dump(), max_rank=MAX_RANK),
     )

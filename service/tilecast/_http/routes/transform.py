@@ -6,11 +6,10 @@ from typing import NamedTuple
 import fastapi
 
 from tilecast._engine.values import Values, read_arguments
-from tilecast._executor.batch import Batch
-from tilecast._executor.items import Item, Span
+from tilecast._executor.batch import Batch, Result
 from tilecast._executor.work import Convert
 from tilecast._formats import npy
-from tilecast._http.exchange import exchange_of
+from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.headers import describe, tensor_headers
 from tilecast._http.negotiation import reply_kind
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
@@ -34,6 +33,11 @@ _REPLY_HEADERS = {
     "Tensor-Shape": "The result's stored shape.",
     "Tensor-Logical-Shape": "The result's unpadded extents.",
     "Tensor-Backend": "The backend that ran.",
+}
+TENSOR_HEADERS = {
+    **described_headers(_REPLY_HEADERS, required=False),
+    **described_headers({"Server-Timing": "Milliseconds spent in each stage."}),
+    **WARNING_HEADER,
 }
 _FILE_NAMES = {RAW: "result.bin", NPY: "result.npy"}
 _CACHED_QUERIES = 256  # Of 16 KiB at most.
@@ -63,11 +67,7 @@ def parse_query(query: bytes) -> Query:
         200: {
             "description": "The result, of the body's kind unless `Accept` names the other.",
             "content": {RAW: BINARY, NPY: BINARY},
-            "headers": {
-                **described_headers(_REPLY_HEADERS, required=False),
-                **described_headers({"Server-Timing": "Milliseconds spent in each stage."}),
-                **WARNING_HEADER,
-            },
+            "headers": TENSOR_HEADERS,
         },
         **problems(408, 413, 422, 503),
     },
@@ -88,20 +88,19 @@ async def transform(http: fastapi.Request) -> fastapi.Response:
     if body_format == "safetensors":
         return await transform_many(exchange, request, values, backend)
     single = await open_single(exchange, request, body_format)
-    kind = reply_kind(",".join(http.headers.getlist("accept")), NPY if single.held else RAW)
+    kind = accepted_kind(http, NPY if single.held else RAW)
     work = Convert(single.conversion, single.held, raw_target=kind == RAW, values=values)
-    batch = batch_of_one(work, backend)
+    batch = Batch.of_one(work, work.src_nbytes, work.dst_nbytes, backend)
     body = await batch.receive(exchange, exchange.body, single.check_size, exact=single.is_exact)
-    result = await batch.run(exchange, body)
-    headers = tensor_headers(
-        {**describe(work.conversion.dst), "backend": exchange.notes["backend"]}
-    )
+    return tensor_reply(exchange, work, await batch.run(exchange, body), kind)
+
+
+def accepted_kind(http: fastapi.Request, own: str) -> str:
+    return reply_kind(",".join(http.headers.getlist("accept")), own)
+
+
+def tensor_reply(exchange: Exchange, work: Convert, result: Result, kind: str) -> BufferReply:
+    described = {**describe(work.conversion.dst), "backend": exchange.notes["backend"]}
     prefix = npy.header_for(work.dst_shape, work.dst_dtype) if kind == NPY else b""
-    return BufferReply(
-        exchange, result.data, kind, headers, prefix, work.warnings, _FILE_NAMES[kind]
-    )
-
-
-def batch_of_one(work: Convert, backend: str) -> Batch:
-    item = Item(work, (Span(0, work.src_nbytes),), Span(0, work.dst_nbytes))
-    return Batch((item,), backend, work.src_nbytes)
+    headers, file_name = tensor_headers(described), _FILE_NAMES[kind]
+    return BufferReply(exchange, result.data, kind, headers, prefix, work.warnings, file_name)

@@ -6,15 +6,13 @@ from typing import NamedTuple, cast
 import fastapi
 
 from tilecast._dtypes import parse_dtype
-from tilecast._engine.conversion import conversion_for_array
 from tilecast._engine.values import Values, check_value_dtype
-from tilecast._errors import TilecastError, closest, quote, with_context
+from tilecast._errors import TilecastError, closest, quote
 from tilecast._executor.batch import Batch, naming
 from tilecast._executor.items import Item, Span
-from tilecast._executor.work import Convert, Held
-from tilecast._files import stored
+from tilecast._executor.work import Convert
 from tilecast._formats import safetensors
-from tilecast._formats.safetensors import BITS, DTYPE_NAMES, Entry, Header
+from tilecast._formats.safetensors import BITS, CODES, DTYPE_NAMES, Entry, Header
 from tilecast._http import safetensors_body
 from tilecast._http.exchange import Exchange
 from tilecast._http.headers import describe, tensor_headers
@@ -27,7 +25,6 @@ from tilecast._shapes import Shape
 from tilecast._warnings import TilecastWarning
 from tilecast_kernels.casts.policy import Role
 
-_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 _OPERAND_SUFFIXES = tuple(f".{name}" for name in VALUE_PARAMETERS)
 _ORDINARY_NAMES = ("mean", "std")  # A tensor to convert may well end in one of these.
 
@@ -75,7 +72,7 @@ def without_scale_places(request: Request) -> Request:
 def _lay_out(
     exchange: Exchange, header: Header, request: Request, values: Values, backend: str
 ) -> _Layout:
-    metadata = _own_metadata(header)
+    metadata = safetensors_body.own_metadata(header)
     tensors, warnings = _with_operands(header)
     has_operands = any(tensor.operands for tensor in tensors)
     plans: dict[tuple[str, Shape, tuple[GivenValue, ...]], _Plan] = {}
@@ -148,34 +145,17 @@ def _in_common(descriptions: list[dict[str, str]]) -> dict[str, str]:
     return {key: text for key, text in first.items() if all(each[key] == text for each in others)}
 
 
-def _own_metadata(header: Header) -> dict[str, str]:
-    if stored.KEY not in header.metadata:
-        return header.metadata
-    contents = stored.read(header, 0)
-    for tensor in contents.tensors:
-        if tensor.format is not None:
-            error = bad_parameter(
-                "body_format",
-                "The body is a packed file, whose record of its tensors would be lost.",
-                "Send it to /v1/unpack first.",
-            )
-            raise with_context(error, tensor=tensor.name, index=tensor.index)
-    return contents.metadata
-
-
 def _plan(request: Request, entry: Entry, values: Values, carried: tuple[GivenValue, ...]) -> _Plan:
     for value in carried:
         _check_operand_dtype(value)
-    dtype = parse_dtype(DTYPE_NAMES[entry.code], "the tensor's dtype")
-    conversion = conversion_for_array(request, entry.shape, dtype.numpy)
+    conversion, held = safetensors_body.open_entry(request, entry)
     storage = conversion.transfer.dst_storage
-    code = _CODES.get(storage.dtype.name)
+    code = CODES.get(storage.dtype.name)
     if code is None or math.prod(storage.array_shape) * BITS[code] % 8:
         if storage.dtype.kind == "complex":
             detail = f"safetensors has no dtype as wide as {storage.dtype.name}."
             raise bad_parameter("dst_dtype", detail, "Send each tensor on its own, as a .npy.")
-        code = _CODES[storage.dtype.raw.name]
-    held = None if dtype.bits == 4 else Held(entry.shape, dtype.numpy)
+        code = CODES[storage.dtype.raw.name]
     work = Convert(conversion, held, raw_target=BITS[code] == 4, values=values, carried=carried)
     return _Plan(work, code)
 
