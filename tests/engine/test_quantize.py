@@ -157,7 +157,12 @@ X = np.ones((4, 64), "float32")
 
 @pytest.mark.parametrize(
     ("name", "suggestions"),
-    [("fp8", ["fp8_tensor", "fp8_channel", "fp8_block", "mxfp8"]), ("W4A16", ["int4_group"])],
+    [
+        ("fp8", ["fp8_tensor", "fp8_channel", "fp8_block", "mxfp8"]),
+        ("W4A16", ["int4_group"]),
+        ("fp8_blcok", ["fp8_block"]),
+        *((look_alike, []) for look_alike in ("nf4", "mxfp6", "mxint8", "int8_group")),
+    ],
 )
 def test_an_unknown_scheme_has_suggestions(name, suggestions):
     error = refusal("unknown_scheme", tilecast.quantize, X, name)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tilecast._dtypes import parse_dtype
-from tilecast._errors import TilecastError, closest, invalid_parameter, quote
+from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._planner.parameters import check_choice
 from tilecast._shapes import UNKNOWN, Shape
+from tilecast._slips import meant
 from tilecast_kernels.casts.policy import Role
 from tilecast_kernels.casts.ranges import float_value
 from tilecast_kernels.casts.scales import ScaleRule
@@ -182,7 +183,7 @@ def _option(option: str, name: str) -> tuple[str, str]:
 def _unknown(spelt: str, name: str) -> TilecastError:
     family = _FAMILIES.get(name, name)
     members = [known for known in SCHEMES if family and family in known]
-    suggestions = members or closest(name, SCHEMES)
+    suggestions = members or meant(name, SCHEMES, ("tensor", "channel", "block", "group"))
     return TilecastError(
         "unknown_scheme",
         f"scheme {quote(spelt)} is not a known scheme.",
