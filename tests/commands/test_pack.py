@@ -291,3 +291,17 @@ def test_a_cast_of_every_tensor_warns_of_the_integers(tilecast, command):
         f"{command} in.safetensors out.safetensors --dst-dtype int8"
     ).err.splitlines()
     assert "ids holds int64" in warning
+
+
+def test_skipping_leaves_matrices_out_of_fractal_z(tilecast):
+    write({name: MODEL[name] for name in ("conv1.weight", "fc.weight")})
+    to_z = "--src-format ND --dst-format FRACTAL_Z"
+    tilecast(f"pack in.safetensors some.safetensors {to_z} --on-unsupported skip")
+    tilecast(f"pack in.safetensors all.safetensors {to_z}")
+    tilecast("unpack all.safetensors back.safetensors")
+    some, every, back = (
+        safetensors.numpy.load_file(f"{name}.safetensors") for name in ("some", "all", "back")
+    )
+    assert (some["conv1.weight"].shape, some["fc.weight"].shape) == ((9, 2, 16, 16), (2, 17))
+    assert every["fc.weight"].shape == (1, 2, 16, 16)
+    assert_same_bits(back["fc.weight"], MODEL["fc.weight"])

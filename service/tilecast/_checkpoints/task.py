@@ -18,7 +18,9 @@ from tilecast._files.tensor import (
     with_recorded_layout,
 )
 from tilecast._formats.record import Tensor
+from tilecast._layouts.catalogue import FRACTAL_Z_OF_MATRIX
 from tilecast._planner.request import Request, describing
+from tilecast._shapes import UNKNOWN, shape_mismatch
 from tilecast._warnings import TilecastWarning
 from tilecast_kernels import stopping
 from tilecast_kernels.casts.ranges import find_misfits
@@ -56,7 +58,10 @@ class Task:
             return Piece(tensor, tensor)
         try:
             with naming(tensor):
-                return _unpacked(tensor) if self.unpacks else _packed(tensor, rule.request)
+                piece = _unpacked(tensor) if self.unpacks else _packed(tensor, rule.request)
+                if self.skips and not self.unpacks:
+                    _refuse_matrix_as_filter(piece, rule.request)
+                return piece
         except TilecastError as error:
             # The planner's remedy for a shape is another shape, but this one is the file's.
             is_the_files = rule.request.src_shape is rule.request.dst_shape is None
@@ -159,6 +164,21 @@ def _packed(tensor: Tensor, request: Request) -> Piece:
         original = result.original._replace(dtype=tensor.original.dtype)
         result = dataclasses.replace(result, original=original)
     return Piece(tensor, result, conversion)
+
+
+def _refuse_matrix_as_filter(piece: Piece, request: Request) -> None:
+    """FRACTAL_Z with skips is how a model's convolutions are picked out from its matrices."""
+    if (
+        piece.conversion
+        and piece.conversion.transfer.dst_side.layout.pattern == FRACTAL_Z_OF_MATRIX
+    ):
+        shape = piece.conversion.dst.logical_shape
+        with describing(request):
+            raise shape_mismatch(
+                "It is a matrix, and with on_unsupported=skip FRACTAL_Z takes only filters.",
+                (UNKNOWN,) * 4,
+                shape,
+            )
 
 
 def _unpacked(tensor: Tensor) -> Piece:
