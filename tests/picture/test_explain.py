@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -62,6 +63,23 @@ def test_warnings_are_shown(flags, code, tmp_path):
     assert "Warning: " in (tmp_path / "picture.svg").read_text()
 
 
+def test_scales_may_come_from_a_file(tmp_path):
+    np.save(tmp_path / "scales.npy", np.ones((2, 3), "float32"))
+    scales = f"--src-scale {tmp_path}/scales.npy --scale-block 16,16 --dst-dtype float32"
+    assert "src_scale.flat[5]: row 16-19, col 32-39" in explain(f"{MATRIX} 20,40 {scales}")
+
+
+def test_a_schemes_scales_are_found_in_their_own_format():
+    flags = "--scheme nvfp4 --scale-format SCALE_128x4 --src-shape 200,96 --src-dtype bfloat16"
+    document = json.loads(explain(f"{flags} --at 170,70 --json"))
+    assert document["dst"]["dtype"] == "float4_e2m1fn_x2"
+    assert set(document["operands"]) == {"scale", "global_scale"} and document["elements"]
+    for element in document["elements"]:
+        row, column = element["index"]
+        place = layouts.named("SCALE_128x4").offset((200, 6), (row, column // 16))
+        assert element["scale_offset"] == place
+
+
 def test_colour_is_for_terminals_only():
     terminal = {"FORCE_COLOR": "1", "TERM": "xterm-256color", "COLORTERM": "truecolor"}
     coloured = explain(SMALL, **terminal)
@@ -99,6 +117,8 @@ def test_json_has_the_facts_and_the_window():
         ("20,40 --at here", "at"),
         ("20,40 --backend tpu", "backend"),
         ("20,-1", "src_shape"),
+        ("20,40 --scheme nvfp4", "src_format"),
+        ("20,40 --scale-format SCALE_128x4", "scale_format"),
     ],
 )
 def test_refusals_name_the_flag(flags, parameter):

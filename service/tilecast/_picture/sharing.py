@@ -11,6 +11,14 @@ from tilecast._planner.route import place_operand
 from tilecast._planner.transfer import Transfer
 from tilecast._shapes import Shape
 
+# A scheme's operands go by their names in a `Quantized`.
+_COMPUTED = {
+    "dst_scale": "scale",
+    "early_zero_point": "zero_point",
+    "global_multiplier": "global_scale",
+    "global_divisor": "global_scale",
+}
+
 
 class Group(NamedTuple):
     """The elements that share one value."""
@@ -68,8 +76,9 @@ def _sharing(operand: Operand, transfer: Transfer, names: Sequence[str], flips: 
     varying = [axis for axis, count in enumerate(placement.shape) if count > 1]
     own_flips = () if operand.follows_source else tuple(k for k in flips if k in varying)
     meaning = _meaning([(names[axis], blocks[axis]) for axis in varying])
-    formula = operand_formula(operand.role, placement.spread(extents, blocks), names, own_flips)
-    return Sharing(operand.role, extents, blocks, own_flips, placement, meaning, formula)
+    role = _COMPUTED[operand.role] if transfer.rule else operand.role
+    formula = operand_formula(role, placement.spread(extents, blocks), names, own_flips)
+    return Sharing(role, extents, blocks, own_flips, placement, meaning, formula)
 
 
 def _meaning(blocks: list[tuple[str, int]]) -> str:
