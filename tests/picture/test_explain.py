@@ -63,6 +63,10 @@ def test_warnings_are_shown(flags, code, tmp_path):
     assert "Warning: " in (tmp_path / "picture.svg").read_text()
 
 
+def test_a_skipped_header_is_mentioned():
+    assert "offsets count from byte 64" in explain(f"{SMALL} --src-offset 64")
+
+
 def test_scales_may_come_from_a_file(tmp_path):
     np.save(tmp_path / "scales.npy", np.ones((2, 3), "float32"))
     scales = f"--src-scale {tmp_path}/scales.npy --scale-block 16,16 --dst-dtype float32"

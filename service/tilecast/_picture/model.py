@@ -99,6 +99,7 @@ class Picture:
     passes: int
     flips: Shape  # The axes that are reversed.
     warnings: Sequence[TilecastWarning]
+    header_nbytes: int  # What src_offset skips.
     sharings: Sequence[Sharing] = ()
     swatches: Sequence[Swatch] = ()  # Every group in the window, where colours mark groups.
     colour_meaning: str = ""
@@ -130,13 +131,16 @@ class Picture:
 
     @property
     def changes(self) -> list[tuple[str, str]]:
-        """What happens to the elements besides their move: each parameter, and what it does."""
+        """What happens besides the move: each parameter, and what it does."""
         changes = [(each.role, f"{each.meaning}: {each.formula}") for each in self.sharings]
         if self.flips:
             moves = (
                 f"{self.axes[k]} becomes {self.shape[k] - 1} - {self.axes[k]}" for k in self.flips
             )
             changes.append(("flip", ", ".join(moves)))
+        if self.header_nbytes:
+            skipped = f"the source's offsets count from byte {self.header_nbytes:,}"
+            changes.append(("src_offset", skipped))
         return changes
 
     @property

@@ -45,7 +45,8 @@ def picture_of(
     src, dst = Panel("source", transfer.src), Panel("target", transfer.dst)
     box = (range(0),) * len(shape)
     warnings = (*conversion.warnings, *warnings)
-    facts = Picture(names, shape, box, src, dst, backend, len(steps), flips, warnings)
+    header = conversion.request.src_offset or 0
+    facts = Picture(names, shape, box, src, dst, backend, len(steps), flips, warnings, header)
     return _with_window(facts, transfer, index, area) if steps else facts
 
 
