@@ -214,7 +214,7 @@ def test_a_matrix_in_fractal_z_is_c_by_n(tilecast, shape, origin):
         hint = tilecast.refusal(f"convert {DUMP} y.npy", "unresolved_shape")["hint"]
         flags = hint.removeprefix("Give ").partition(" or ")[0]
     tilecast(f"convert {DUMP} y.npy {flags}")
-    assert_same_bits(np.load("y.npy").squeeze(), matrix)
+    assert_same_bits(np.load("y.npy"), matrix)
 
 
 def test_naming_one_option_keeps_the_recorded_groups(tilecast):
@@ -228,3 +228,45 @@ def test_groups_are_never_dropped(tilecast):
     w = normal(16, 2, 3, 3, dtype="f2")
     write(dumped(packed(w, "FRACTAL_Z_C04"), "FRACTAL_Z_C04", w.shape, groups=2))
     assert "2 groups" in tilecast.refusal(f"convert {DUMP} y.npy", "not_implemented")["detail"]
+
+
+def test_grouped_3d_weights(tilecast):
+    w = normal(16, 4, 2, 3, 3, dtype="f2")  # With groups or without, it takes the same tiles.
+    write(dumped(packed(w, "FRACTAL_Z_3D:groups=2"), "FRACTAL_Z_3D", w.shape, groups=2))
+    tilecast(f"convert {DUMP} y.npy")
+    assert_same_bits(np.load("y.npy"), w)
+
+
+@pytest.mark.parametrize(
+    ("number", "name", "shape"),
+    [
+        (44, "FRACTAL_ZN_RNN:input_size=5:hidden_size=20", (25, 80)),
+        (43, "ND_RNN_BIAS:hidden_size=20", (80,)),
+    ],
+)
+def test_a_recurrent_layer_needs_its_sizes(tilecast, number, name, shape):
+    x = normal(*shape, dtype="f2")
+    write(dumped(packed(x, name), number, shape))
+    assert "hidden_size=N" in tilecast.refusal(f"convert {DUMP} y.npy", "invalid_request")["hint"]
+    line = f"convert {DUMP} y.npy --src-format {name}"
+    assert "sizes" in tilecast.refusal(line.replace("=20", "=16"), "shape_mismatch")["hint"]
+    tilecast(line)
+    assert_same_bits(np.load("y.npy"), x)
+
+
+def test_the_later_transposed_3d_weights_are_offered(tilecast):
+    w, later = (normal(40, 40, 1, 1, 1) * 20).astype("i1"), "FRACTAL_Z_3D_TRANSPOSE_N16"
+    write(dumped(packed(w, later), 37, w.shape))
+    assert later in tilecast.refusal(f"convert {DUMP} y.npy", "shape_mismatch")["hint"]
+    tilecast(f"convert {DUMP} y.npy --src-format {later}")
+    assert_same_bits(np.load("y.npy"), w)
+    write(dumped(packed(w, later), 37, w.shape, groups=2))
+    tilecast.refusal(f"convert {DUMP} y.npy --src-format {later}", "not_implemented")
+
+
+@pytest.mark.parametrize("flags", ["--dst-format ND", "--dst-format ND --dst-shape 40,20"])
+def test_a_matrix_in_fractal_z_asked_for_as_nd(tilecast, flags):
+    matrix = normal(40, 20, dtype="f2")
+    write(dumped(packed(matrix.T[..., None, None], "FRACTAL_Z"), "FRACTAL_Z", matrix.shape))
+    tilecast(f"convert {DUMP} y.npy {flags}")
+    assert_same_bits(np.load("y.npy"), matrix)

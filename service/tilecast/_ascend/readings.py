@@ -55,20 +55,13 @@ def _in_logical_order(layout: Layout, format: str, shape: Shape) -> Shape:
 
 
 def _packs_to(layout: Layout, logical: Shape, stored: Shape | None) -> bool:
-    if not _can_hold(layout, logical):
-        return False
-    packed = stored_shape(layout, logical)
-    return stored is None or shapes_agree(packed, stored) or stored == (math.prod(packed),)
-
-
-def _can_hold(layout: Layout, logical: Shape) -> bool:
     if not layout.positional and len(logical) != len(layout.axes):
         return False
-    if layout.fold == "c04":
-        return logical[1] <= 4
-    if layout.fold == "groups" and layout.groups:
-        return 0 not in logical[:2] and logical[0] % layout.groups == 0
-    return True
+    try:
+        packed = stored_shape(layout, logical)
+    except TilecastError:  # Some layouts take only certain counts of channels, groups or gates.
+        return False
+    return stored is None or shapes_agree(packed, stored) or stored == (math.prod(packed),)
 
 
 def dump_readings(tensor: Tensor, request: Request) -> list[Reading]:

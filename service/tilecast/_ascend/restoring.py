@@ -5,6 +5,7 @@ import math
 
 from tilecast._ascend.dump import DumpTensor
 from tilecast._ascend.readings import Reading, ambiguity, dump_readings, without_ones
+from tilecast._ascend.schema import LATER_LAYOUTS
 from tilecast._dtypes import packed_nbytes
 from tilecast._errors import TilecastError, invalid_parameter
 from tilecast._formats.record import Tensor
@@ -45,7 +46,7 @@ def check_described(tensor: DumpTensor, request: Request) -> None:
     name, _, groups = (tensor.format or "").partition(":groups=")
     if not groups or "groups" in parse_format(name).options:
         return
-    if parse_format(request.src_format or name).name == name:
+    if parse_format(request.src_format or name).name in (name, LATER_LAYOUTS.get(name)):
         raise TilecastError(
             "not_implemented",
             f"The tensor is {name} in {groups} groups, a layout that tilecast does not have.",
@@ -113,6 +114,7 @@ def _with_original_shape(tensor: DumpTensor, request: Request) -> Request:
     if request.logical_shape is None and original is not None:
         if not found:
             raise _unfitting(tensor, request, original)
+        found = [_as_matrix(reading, original, request) for reading in found]
         shapes = {reading.logical_shape for reading in found}
         if len(shapes) > 1 or (len(found) > 1 and request.dst_format is None):
             flags = " or ".join(dict.fromkeys(_flags(reading, request) for reading in found))
@@ -121,16 +123,36 @@ def _with_original_shape(tensor: DumpTensor, request: Request) -> Request:
     return request._replace(dst_format=request.dst_format or (found[0].format if found else "ND"))
 
 
+def _as_matrix(reading: Reading, original: Shape, request: Request) -> Reading:
+    """Unless the target names axes, FRACTAL_Z's matrix stays one, and is not seen as (N, C)."""
+    source = parse_format(request.src_format or "ND")
+    is_matrix = len(original) == 2 and (reading.format, reading.shape[2:]) == ("HWCN", original)
+    if not is_matrix or source.name != "FRACTAL_Z" or source.groups:
+        return reading
+    is_positional = parse_format(request.dst_format or "ND", "dst_format").positional
+    return Reading("ND", original, original) if is_positional else reading
+
+
 def _flags(reading: Reading, request: Request) -> str:
     extents = ",".join(map(str, reading.logical_shape))
     return f"--dst-format {request.dst_format or reading.format} --logical-shape {extents}"
 
 
 def _unfitting(tensor: DumpTensor, request: Request, original: Shape) -> TilecastError:
+    hint = "Give logical_shape, or src_format ND to take the tensor as it is stored."
+    layout = parse_format(request.src_format or "ND")
+    later = LATER_LAYOUTS.get(layout.name)
+    if later and dump_readings(tensor, request._replace(src_format=later)):
+        hint = (
+            f"The shapes fit src_format {later}, as later Ascend software has it. The order within "
+            "its tiles is a guess, so check the result."
+        )
+    elif layout.fold == "gates":
+        hint = "Check the sizes in src_format against the model's recurrent layer."
     return shape_mismatch(
         f"The dump's original shape {show_shape(original)} does not pack to its stored shape "
         f"{show_shape(tensor.shape or ())} as {request.src_format}, in any usual axis order.",
         tensor.shape or (),
         original,
-        "Give logical_shape, or src_format ND to take the tensor as it is stored.",
+        hint,
     )

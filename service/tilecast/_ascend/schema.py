@@ -26,6 +26,8 @@ FORMAT_NAMES = {
     # CN, NC, RESERVED, ALL and NULL say no more than that the tensor is plain.
     **dict.fromkeys((34, 35, 40, 41, 42), "ND"),
 }  # fmt: skip
+# A number that has meant two layouts, and the one that later software means by it.
+LATER_LAYOUTS = {"FRACTAL_Z_3D_TRANSPOSE": "FRACTAL_Z_3D_TRANSPOSE_N16"}
 
 _TENSOR = {"dtype": (1, "int32"), "format": (2, "int32"), "shape": (3, "Shape")}
 SCHEMA = Schema(

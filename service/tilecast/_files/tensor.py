@@ -9,6 +9,7 @@ import numpy as np
 
 from tilecast._ascend.dump import DumpTensor
 from tilecast._ascend.restoring import check_described, check_named_dtype
+from tilecast._ascend.schema import LATER_LAYOUTS
 from tilecast._buffers import Array
 from tilecast._dtypes import parse_dtype
 from tilecast._engine.conversion import (
@@ -57,6 +58,8 @@ def with_recorded_layout(tensor: Tensor, request: Request) -> Request:
         except TilecastError:  # The user may know a tag for a format that we do not convert.
             return request
         if not recorded.blocked or named.name == "ND":
+            return request
+        if isinstance(tensor, DumpTensor) and named.name == LATER_LAYOUTS.get(recorded.name):
             return request
         if named.name != recorded.name:
             raise invalid_parameter(
