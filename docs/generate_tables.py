@@ -1,4 +1,4 @@
-"""Rewrite the tables of layouts.md and dtypes.md from the catalogue.
+"""Rewrite the tables of formats, dtypes and parameters from those in the code.
 
 Run `python docs/generate_tables.py`. A table stands between `<!-- name -->` and `<!-- end -->`.
 """
@@ -11,9 +11,10 @@ import ml_dtypes
 
 from tilecast import _dtype_names
 from tilecast._layouts import catalogue
+from tilecast._planner.parameters import PARAMETERS
 from tilecast_kernels.dtypes import DTYPES, DType
 
-PAGES = tuple(Path(__file__).with_name(name) for name in ("layouts.md", "dtypes.md"))
+PAGES = tuple(Path(__file__).with_name(name) for name in ("layouts.md", "dtypes.md", "library.md"))
 
 
 def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
@@ -58,6 +59,10 @@ def _tables() -> dict[str, str]:
         "formats": _table(
             ("Name", "Vendor", "Stored axes", "Options", "Note"),
             map(_format_row, catalogue.CATALOGUE),
+        ),
+        "parameters": _table(
+            ("Name", "Meaning", "Example"),
+            ((f"`{row.name}`", row.meaning, f"`{row.example}`") for row in PARAMETERS.values()),
         ),
         "vendor orders": ", ".join(
             f"`{name}` is `{order}`" for name, order in catalogue.VENDOR_ORDERS.items()

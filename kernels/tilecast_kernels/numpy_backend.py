@@ -14,6 +14,7 @@ from tilecast_kernels.casts.expr import Expr
 from tilecast_kernels.casts.recipes import CACHED_RECIPES, recipe
 from tilecast_kernels.casts.scales import ScaleRule, finding
 from tilecast_kernels.cutting import Box, data_boxes, leaves_gaps, written_boxes
+from tilecast_kernels.memory import allocate
 from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
 
 REMEDY = None
@@ -50,7 +51,7 @@ def details() -> dict[str, str]:
 
 
 def prepare(program: Program) -> Runner:
-    return in_sequence(program, prepare_step, lambda nbytes: np.empty(nbytes, np.uint8))
+    return in_sequence(program, prepare_step, allocate)
 
 
 def prepare_step(step: Step) -> StepRunner:

@@ -5,12 +5,12 @@ from typing import Any
 
 from tilecast._dispatch import BackendChoice
 from tilecast._dtypes import DTypeLike
-from tilecast._engine.run import transform_tensor
+from tilecast._engine.run import transform_tensor, using_threads
 from tilecast._engine.values import ValuesLike, read_arguments
 from tilecast._errors import TilecastError
 from tilecast._plan import Plan, new_plan
 from tilecast._planner.parameters import AxisName, Overflow, Rounding
-from tilecast._planner.request import check_request, make_request
+from tilecast._planner.request import check_request, describing, make_request
 from tilecast._shapes import ShapeLike
 from tilecast._tracing import uncompiled
 from tilecast._typing import keeps_array_type
@@ -42,6 +42,7 @@ def transform(
     src_offset: int | None = None,
     out: Any = None,
     backend: BackendChoice = "auto",
+    threads: int | None = None,
 ) -> Any:
     """Convert a NumPy, CuPy or torch array to another layout and dtype, in one pass.
 
@@ -56,7 +57,8 @@ def transform(
     Every refusal is a `TilecastError`.
     """
     request, values = read_arguments(locals())
-    return transform_tensor(request, values, array, out, backend)[0]
+    with describing(request), using_threads(threads):
+        return transform_tensor(request, values, array, out, backend)[0]
 
 
 @uncompiled
@@ -83,7 +85,7 @@ def plan(
     src_offset: int | None = None,
 ) -> Plan:
     """Check a transfer and work out both of its ends, with no data. An extent may be -1."""
-    return new_plan(*read_arguments(locals()))
+    return new_plan(*read_arguments(locals(), copy=True))
 
 
 def supports(

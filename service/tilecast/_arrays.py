@@ -1,6 +1,7 @@
 """Callers' arrays at the border: NumPy, CuPy and torch, seen without a copy where possible."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from tilecast._dtypes import parse_dtype
 from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._shapes import Shape
 from tilecast._tracing import why_untraceable
+from tilecast_kernels import memory
 from tilecast_kernels.dtypes import DType
 
 _CUPY_BFLOAT16_NUMPY = "2.1.2"
@@ -42,7 +44,10 @@ class Arrays:
         return dtype.numpy
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
-        return np.empty(shape, self.result_dtype(dtype))
+        nbytes = math.prod(shape) * dtype.itemsize
+        if not memory.is_reused(nbytes):
+            return np.empty(shape, self.result_dtype(dtype))
+        return memory.allocate(nbytes).view(self.result_dtype(dtype)).reshape(shape)
 
     def accepts_out(self, out: Any) -> bool:
         return isinstance(out, np.ndarray)
@@ -141,6 +146,11 @@ class _TorchTensors(Arrays):
         return getattr(self._torch, "uint8" if dtype.bits == 4 else dtype.name, self._torch.uint8)
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if not self.on_gpu and memory.is_reused(nbytes):
+            storage = self._torch.from_numpy(memory.allocate(nbytes)).untyped_storage()
+            tensor = self._torch.empty(0, dtype=self.result_dtype(dtype), device=self._device)
+            return tensor.set_(storage, 0, shape)
         try:
             return self._torch.empty(shape, dtype=self.result_dtype(dtype), device=self._device)
         except RuntimeError as error:

@@ -1,18 +1,16 @@
-"""Choose a backend for a program, and fall back where the caller allows it."""
+"""The backends, and the choice among them."""
 
 import contextlib
 import importlib
-import logging
-import os
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Protocol, cast, get_args
 
-from tilecast._errors import Code, TilecastError, invalid_parameter, quote
-from tilecast._sizes import parse_size
+from tilecast._errors import Code, TilecastError, invalid_parameter
+from tilecast._variables import size_variable
 from tilecast_kernels.cuda import backend as cuda
 from tilecast_kernels.cuda import faults
 from tilecast_kernels.lazy import once
-from tilecast_kernels.program import Buffers, Program, Runner
+from tilecast_kernels.program import Program, Runner
 
 # The list of backends, fastest first, and where in tilecast_kernels each one is.
 BackendChoice = Literal["auto", "cuda", "llvm", "numpy"]
@@ -32,7 +30,6 @@ _GPU_FAULTS: dict[str, tuple[Code, str, dict[str, Any]]] = {
     "device_error": ("backend_unavailable", "The GPU reported an error", {}),
 }
 
-logger = logging.getLogger("tilecast")
 _gpu_min_bytes: int | None = None
 
 
@@ -76,18 +73,8 @@ def set_gpu_min_bytes(nbytes: int) -> None:
     _gpu_min_bytes = nbytes
 
 
-@once
-def _gpu_min_bytes_variable() -> int | None:
-    text = os.environ.get(_GPU_MIN_BYTES_VARIABLE, "").strip()
-    try:
-        return parse_size(text) if text else None
-    except ValueError as error:
-        detail = f"{_GPU_MIN_BYTES_VARIABLE} is {quote(text)}, which is {error}."
-        raise invalid_parameter(_GPU_MIN_BYTES_VARIABLE, detail) from None
-
-
 def _suits_the_gpu(traffic: int) -> bool:
-    chosen = _gpu_min_bytes_variable() if _gpu_min_bytes is None else _gpu_min_bytes
+    chosen = size_variable(_GPU_MIN_BYTES_VARIABLE) if _gpu_min_bytes is None else _gpu_min_bytes
     if chosen is not None:
         return traffic >= chosen
     # Starting CUDA takes over a second, and denies it to every child that is forked later.
@@ -104,33 +91,6 @@ def require(name: str) -> None:
         )
 
 
-class Executable:
-    """A program, with each backend's runner made when it is first needed."""
-
-    def __init__(self, program: Program, traffic: int) -> None:
-        self.program = program
-        self.traffic = traffic  # Bytes read plus written.
-        self._runners: dict[str, Runner] = {}
-
-    def runner(self, name: str) -> Runner:
-        if name not in self._runners:
-            self._runners[name] = backend_named(name).prepare(self.program)
-        return self._runners[name]
-
-    def run(self, buffers: Buffers, backend: str, on_gpu: bool) -> Outcome:
-        name = choose(backend, self.traffic, on_gpu)
-        try:
-            self.runner(name)(buffers)
-        except faults.GpuError as error:
-            if backend != "auto" or on_gpu:
-                raise _gpu_refusal(error, on_gpu) from error
-            name = _choose_cpu(self.traffic)
-            logger.warning("The GPU gave up (%s: %s); using %s.", error.fault, error, name)
-            self.runner(name)(buffers)
-            return Outcome(name, error.fault)
-        return Outcome(name)
-
-
 @contextlib.contextmanager
 def gpu_faults_as_refusals() -> Iterator[None]:
     """For all work on a caller's device arrays: allocations and copies can fail as kernels do."""
@@ -138,11 +98,11 @@ def gpu_faults_as_refusals() -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(fault := faults.translate(error), faults.GpuError):
-            raise _gpu_refusal(fault, on_gpu=True) from error
+            raise gpu_refusal(fault, on_gpu=True) from error
         raise
 
 
-def _gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
+def gpu_refusal(error: faults.GpuError, on_gpu: bool) -> TilecastError:
     code, summary, fields = _GPU_FAULTS[error.fault]
     remedy = "Move the array to the CPU" if on_gpu else "Use backend=auto, which falls back"
     hint = f"{remedy}, or run `tilecast doctor`."
@@ -165,10 +125,6 @@ def choose(backend: str, traffic: int, on_gpu: bool = False) -> str:
         return backend
     if _suits_the_gpu(traffic) and unavailable_reason("cuda") is None:
         return "cuda"
-    return _choose_cpu(traffic)
-
-
-def _choose_cpu(traffic: int) -> str:
     if traffic >= LLVM_MIN_BYTES and unavailable_reason("llvm") is None:
         return "llvm"
     return "numpy"

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from tilecast._dispatch import BackendChoice
 from tilecast._engine.conversion import Conversion, conversion_for
-from tilecast._engine.run import execute
+from tilecast._engine.run import execute, using_threads
+from tilecast._engine.shortcut import Shortcut, shortcut_for
 from tilecast._engine.values import (
     Operands,
     Values,
@@ -16,13 +15,13 @@ from tilecast._engine.values import (
     with_values,
 )
 from tilecast._errors import invalid_parameter
+from tilecast._planner.parameters import VALUE_PARAMETERS
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import shape_mismatch, show_shape
 from tilecast._tracing import uncompiled
 from tilecast._typing import method_keeps_array_type
 from tilecast._warnings import warn_caller
-from tilecast_kernels.program import Runner
 
 
 class Plan:
@@ -30,11 +29,10 @@ class Plan:
 
     def __init__(self, conversion: Conversion, values: Values | None = None) -> None:
         self._conversion = conversion
-        # Copies, so that a caller's later writes cannot get past the checks.
-        self._values = {r: v._replace(bits=v.bits.copy()) for r, v in (values or {}).items()}
+        self._values = values or {}
         with describing(conversion.request):
             self._operands = check_values(conversion.transfer, self._values)
-        self._shortcut: Runner | None = None
+        self._shortcut: Shortcut | None = None
 
     @property
     def src(self) -> Descriptor:
@@ -59,6 +57,7 @@ class Plan:
         *,
         out: Any = None,
         backend: BackendChoice = "auto",
+        threads: int | None = None,
         src_scale: ValuesLike = None,
         src_zero_point: ValuesLike = None,
         mean: ValuesLike = None,
@@ -67,35 +66,21 @@ class Plan:
         dst_zero_point: ValuesLike = None,
     ) -> Any:
         """Any values that are given replace the plan's own, for this call."""
-        if replacements := read_values(locals()):
+        given = src_scale, src_zero_point, mean, std, dst_scale, dst_zero_point
+        keeps_values = (
+            src_scale is src_zero_point is mean is std is dst_scale is dst_zero_point is None
+        )
+        is_plain = keeps_values and out is None and threads is None and backend == "auto"
+        if is_plain and (shortcut := self._shortcut) and shortcut.takes(array):
+            return shortcut(array)
+        conversion, operands = self._conversion, self._operands
+        if not keeps_values:
+            replacements = read_values(dict(zip(VALUE_PARAMETERS, given, strict=True)))
             conversion, operands = self._replacing(replacements)
-            return execute(conversion, array, out, backend, operands=operands)[0]
-        conversion = self._conversion
-        transfer = conversion.transfer
-        # For a small tensor the general checks would cost more than the conversion.
-        if (
-            self._shortcut is not None
-            and out is None
-            and backend == "auto"
-            and type(array) is np.ndarray
-            and array.dtype == transfer.src_dtype.numpy
-            and array.shape == transfer.src.shape
-            and array.flags.c_contiguous
-        ):
-            result = np.empty(transfer.dst.shape, transfer.dst_dtype.numpy)
-            self._shortcut({"src": array, "dst": result})
-            return result
-        result, outcome = execute(conversion, array, out, backend, operands=self._operands)
-        if (
-            (backend, outcome) == ("auto", ("numpy", None))
-            and not transfer.checks_range
-            and conversion.dst.nbytes
-            and not self._values
-            and conversion.request.src_offset is None
-            and not (transfer.src_storage.pitches or transfer.dst_storage.pitches)
-            and not (transfer.src_dtype.single or transfer.dst_dtype.single)
-        ):
-            self._shortcut = conversion.executable.runner("numpy")
+        with describing(conversion.request), using_threads(threads):
+            result, outcome = execute(conversion, array, out, backend, operands=operands)
+        if is_plain and self._shortcut is None and outcome in (("numpy", None), ("llvm", None)):
+            self._shortcut = shortcut_for(conversion, operands)
         return result
 
     def _replacing(self, replacements: Values) -> tuple[Conversion, Operands]:

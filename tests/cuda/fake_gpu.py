@@ -205,7 +205,7 @@ class FakeGpu:
             faults: {"_poisoned_by": None},
             _dispatch: {
                 "_gpu_min_bytes": None,
-                "_gpu_min_bytes_variable": _afresh(_dispatch._gpu_min_bytes_variable),
+                "size_variable": _afresh(_dispatch.size_variable),
             },
         }.items():
             for name, replacement in replacements.items():

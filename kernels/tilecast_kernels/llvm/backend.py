@@ -2,10 +2,9 @@
 
 import sys
 
-import numpy as np
-
 from tilecast_kernels import numpy_backend
 from tilecast_kernels.lazy import once
+from tilecast_kernels.memory import allocate
 from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
 from tilecast_kernels.threads import thread_count
 
@@ -53,7 +52,7 @@ def details() -> dict[str, str]:
 
 
 def prepare(program: Program) -> Runner:
-    return in_sequence(program, _prepare_step, lambda nbytes: np.empty(nbytes, np.uint8))
+    return in_sequence(program, _prepare_step, allocate)
 
 
 def _prepare_step(step: Step) -> StepRunner:

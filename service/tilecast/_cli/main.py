@@ -18,6 +18,7 @@ from tilecast._cli.output import describe, forget_warnings, say, say_json
 from tilecast._cli.pack import pack, unpack
 from tilecast._cli.serve import FORWARDING, serve
 from tilecast._errors import TilecastError, to_problem, with_context
+from tilecast._executable import never_compile_small_programs
 from tilecast._version import __version__
 
 REFUSED = 2  # As for a usage error. 1 is for a check that ran and failed.
@@ -52,6 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal.
     forget_warnings()
+    never_compile_small_programs()
     try:
         app(arguments, prog_name="tilecast")
     except Exception as error:

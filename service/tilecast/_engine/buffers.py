@@ -163,10 +163,6 @@ def _overlaps_itself(view: Any) -> bool:
     return bool((np.diff(np.sort(offsets)) < view.itemsize).any())
 
 
-def spans_overlap(first: Any, second: Any) -> bool:
-    return bool(np.may_share_memory(_by_address(first), _by_address(second)))
-
-
 def _share_bytes(first: Any, second: Any) -> bool:
     views = _by_address(first), _by_address(second)
     try:

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tilecast._dispatch import Executable
 from tilecast._engine.buffers import raw_access
 from tilecast._engine.fitting import holding, request_for_array
 from tilecast._engine.ranges import HOST_BAND
 from tilecast._errors import invalid_parameter
+from tilecast._executable import Executable
 from tilecast._planner.request import Request, describing
 from tilecast._planner.steps import AS_DESCRIBED, Access, lower
 from tilecast._planner.transfer import Transfer, resolve
 from tilecast._planner.warnings import warnings_for
 from tilecast._shapes import UNKNOWN, Shape, show_shape
+from tilecast._variables import limit_kept_memory
 from tilecast_kernels.lazy import cached_property
 
 _CACHED_CONVERSIONS = 256
@@ -25,6 +26,7 @@ class Conversion:
     """It holds no data, so calls and threads share it."""
 
     def __init__(self, request: Request, transfer: Transfer | None = None) -> None:
+        limit_kept_memory()
         self.request = request
         self.transfer = transfer or resolve(request)
         self.src = self.transfer.src

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._arrays import Arrays
-from tilecast._dispatch import Executable
 from tilecast._engine.buffers import Buffer
 from tilecast._errors import TilecastError, invalid_parameter
+from tilecast._executable import Executable
 from tilecast._planner.request import value_dtype
 from tilecast._planner.steps import Access, lower_in_bands
 from tilecast._planner.transfer import Transfer, unpacking

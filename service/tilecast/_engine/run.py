@@ -170,7 +170,4 @@ def _in_place(view: Any, conversion: Conversion, call: _Call) -> buffers.Buffer 
     """None where the result must be made elsewhere, and then copied into the view."""
     if call.dst_raw:
         return buffers.Buffer(view) if view.flags.c_contiguous else None
-    # A backend may write back what lies between the elements, which could be the source.
-    if not view.flags.c_contiguous and buffers.spans_overlap(view, call.array):
-        return None
     return buffers.as_target(view, conversion.transfer, call.arrays)

@@ -2,8 +2,8 @@
 
 import functools
 
-from tilecast._dispatch import Executable
 from tilecast._engine.conversion import Conversion
+from tilecast._executable import Executable
 from tilecast_kernels.nest import Loop, simplify
 from tilecast_kernels.program import DST, SRC, Program
 

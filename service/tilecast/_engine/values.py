@@ -49,17 +49,20 @@ class Operands(NamedTuple):
 NO_OPERANDS = Operands({})
 
 
-def read_arguments(arguments: Mapping[str, Any]) -> tuple[Request, Values]:
-    """From the parameters among `arguments`, as callers give them. None stands for absent."""
+def read_arguments(arguments: Mapping[str, Any], *, copy: bool = False) -> tuple[Request, Values]:
+    """From the parameters among `arguments`, as callers give them. None stands for absent.
+
+    With `copy`, the values no longer change when the caller's arrays do.
+    """
     request = make_request(**{name: arguments.get(name) for name in _OTHER_PARAMETERS})
-    values = read_values(arguments)
+    values = read_values(arguments, copy=copy)
     return with_values(request, values) if values else request, values
 
 
-def read_values(arguments: Mapping[str, Any]) -> dict[Role, Value]:
+def read_values(arguments: Mapping[str, Any], *, copy: bool = False) -> dict[Role, Value]:
     try:
         return {
-            cast(Role, name): read_value(arguments[name], name)
+            cast(Role, name): read_value(arguments[name], name, copy=copy)
             for name in VALUE_PARAMETERS
             if arguments.get(name) is not None
         }
@@ -76,14 +79,14 @@ def with_values(request: Request, values: Values) -> Request:
     return request._replace(values=tuple(given))
 
 
-def read_value(given: ValuesLike, parameter: str) -> Value:
+def read_value(given: ValuesLike, parameter: str, *, copy: bool = False) -> Value:
     if isinstance(given, Value):
         return given
     if isinstance(given, str):
         given = _numbers_in(given, parameter)
     if isinstance(given, int | float | list | tuple | range | np.integer):
         return _from_numbers(given, parameter)
-    value = value_of_array(given, parameter)
+    value = value_of_array(given, parameter, copy=copy)
     check_value_dtype(value.dtype, parameter)
     return value
 
@@ -101,7 +104,9 @@ def check_value_dtype(dtype: DType, parameter: str) -> None:
         raise _not_numbers(f"an array of {dtype.name}", parameter)
 
 
-def value_of_array(tensor: Any, parameter: str, named: DType | None = None) -> Value:
+def value_of_array(
+    tensor: Any, parameter: str, named: DType | None = None, *, copy: bool = False
+) -> Value:
     """`named` says what unsigned data holds, for a library that lacks the dtype."""
     arrays = arrays_like(tensor)
     with arrays.current():
@@ -114,7 +119,7 @@ def value_of_array(tensor: Any, parameter: str, named: DType | None = None) -> V
             array = array.astype(array.dtype.newbyteorder("="))
         bits = array.view(dtype.raw)
         is_ready = bits.flags.c_contiguous and (arrays.on_gpu or bits.flags.aligned)
-        return Value(bits if is_ready else bits.copy(order="C"), dtype)
+        return Value(bits if is_ready and not copy else bits.copy(order="C"), dtype)
 
 
 def _numbers_in(text: str, parameter: str) -> float | list[float]:

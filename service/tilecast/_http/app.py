@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tilecast import _dispatch
 from tilecast._errors import TilecastError, with_context
+from tilecast._executable import never_compile_small_programs
 from tilecast._http.exchange import Service
 from tilecast._http.gate import STATIC, Gate, answer_framework_error
 from tilecast._http.routes import (
@@ -27,6 +28,7 @@ from tilecast._http.schema import complete_schema
 from tilecast._http.settings import Settings, read_settings
 from tilecast._http.telemetry import logger
 from tilecast._version import __version__
+from tilecast_kernels import memory
 
 _ROUTED = (
     transform,
@@ -40,6 +42,7 @@ _ROUTED = (
     infer,
     shared_memory,
 )
+_KEPT_OUTSIDE_BUDGET = 64 << 20  # Scratch memory, between one conversion and the next.
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
@@ -86,6 +89,8 @@ def _conversions_first(app: ASGIApp) -> ASGIApp:
 def _load_backends(settings: Settings) -> None:
     """Import and probe each one now, so that the event loop never has to."""
     _dispatch.set_gpu_min_bytes(settings.gpu_min_bytes)
+    never_compile_small_programs()
+    memory.keep_at_most(_KEPT_OUTSIDE_BUDGET)
     reasons = {name: _dispatch.unavailable_reason(name) for name in _dispatch.BACKENDS}
     try:
         _dispatch.require(settings.backend)

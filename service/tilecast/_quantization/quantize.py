@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from tilecast._arrays import Arrays, arrays_like
-from tilecast._dispatch import BACKEND_CHOICES, BackendChoice, Executable, Outcome
+from tilecast._dispatch import BACKEND_CHOICES, BackendChoice, Outcome
 from tilecast._dtypes import stored_dtype
 from tilecast._engine.buffers import as_source
 from tilecast._engine.conversion import Conversion
 from tilecast._engine.run import execute, out_of_memory, transform_tensor, using_threads
 from tilecast._engine.values import Operands, Value, Values, ValuesLike, read_value
 from tilecast._errors import doing, invalid_parameter
+from tilecast._executable import Executable
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import Request
 from tilecast._planner.steps import Access, lower_finding
