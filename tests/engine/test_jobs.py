@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilecast
+from tests.support import layouts
 from tests.support.jobs import jobs
 from tests.support.transfers import assert_same_bits, poisoned_like
 
@@ -23,6 +24,15 @@ def check(job, backend):
 @given(jobs())
 def test_small_jobs(job):
     check(job, "numpy")
+
+
+def test_padding_is_written_where_only_the_padding_has_blocks_that_do_not_divide(backend):
+    expected = layouts.named("SCALE_128x4").pack(np.float32([[2], [2], [2], [3]]))
+    out = poisoned_like(expected)
+    scales = {"src_scale": np.float32([[2], [3]]), "scale_block": (3, 1), "dst_dtype": "float32"}
+    ones = np.ones((4, 1), "int8")
+    tilecast.transform(ones, "ND", "SCALE_128x4", **scales, out=out, backend=backend)
+    assert_same_bits(out, expected)
 
 
 @settings(max_examples=60)

@@ -166,14 +166,16 @@ class Route:
         placements = [placement for placement in aligned if placement]
         if len(placements) < len(buffers):
             return False
-        parts = parts_between(placements[0], placements[1], placements[2:], most)
+        ends = placements[0], placements[1], placements[2:]
+        whole = parts_between(*ends)
+        parts = whole or parts_between(*ends, most)  # Pieces write no padding, not even a lone one.
         if parts is None:
             return False
         target = write.placement
         stored_size = math.prod(target.stored_shape)
-        if target.has_holes and len(parts) == 1 and self._can_be_sparse(target):
+        if target.has_holes and whole and self._can_be_sparse(target):
             parts = [parts[0]._replace(nest=parts[0].nest._replace(sparse=True))]
-        elif target.has_holes or (len(parts) > 1 and math.prod(target.shape) < stored_size):
+        elif target.has_holes or (not whole and math.prod(target.shape) < stored_size):
             everything = zeros(target.stored_shape, target.stored_strides)
             self._passes.append(Pass(everything, move(cast.dst), "src", write.name))
         names = tuple(operand.name for operand in operands)
