@@ -92,6 +92,8 @@ def test_a_hint_says_that_it_guesses_and_names_every_reading():
         ("ND", "uint8", (480, 640, 3), 480 * 2048, "HWC:pitch=2048"),
         ("NC1HWC2:c0=16", "int8", (1, 255, 52, 52), 16 * 52 * 64 * 16, "NC1HWC2:c0=16:pitch=1024"),
         ("NCHW", "float32", (1, 3, 5, 5), 3 * 112, "NCHW:plane_align=16"),
+        ("NHWC", "uint8", (1, 1080, 1920, 3), 1088 * 6144, "NHWC:pitch=6144:plane_align=6684672"),
+        ("NCHW:pitch=64", "int8", (1, 3, 52, 52), 3 * 64 * 64, "NCHW:pitch=64:plane_align=4096"),
         ("ND", "int4", (4, 5), 12, "int4_x2"),
     ],
 )

@@ -4,8 +4,8 @@ import re
 
 _SAVE_AGAIN = "Save its tensors with safetensors or numpy.save."
 _DECODE = (
-    "Decode it first, as with numpy.save('x.npy', numpy.asarray(PIL.Image.open(path))), whose "
-    "result is HWC."
+    "Decode it first: numpy.save('x.npy', numpy.asarray(PIL.Image.open(path).convert('RGB'))[None])"
+    " gives uint8 NHWC."
 )
 # Raw values may begin with anything, so a short magic is followed by what must come next.
 _PICTURES = {

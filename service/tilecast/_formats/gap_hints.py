@@ -4,14 +4,14 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-from tilecast._layouts.model import NO_GAPS, Gaps, Layout
+from tilecast._layouts.model import NO_GAPS, Gaps
 from tilecast._layouts.parse import parse_format
 from tilecast._layouts.storage import halve_last
 from tilecast._planner.transfer import Transfer
-from tilecast._shapes import Shape
 from tilecast_kernels.arithmetic import round_up
 
 _ALIGNMENTS = tuple(1 << power for power in range(2, 13))
+_HEIGHT_BLOCKS = (2, 8, 16, 32, 64)
 _IMAGES_BY_RANK = {3: "HWC", 4: "NHWC"}
 _MOST_CHANNELS = 4
 
@@ -24,30 +24,39 @@ def guesses(transfer: Transfer, nbytes: int) -> Iterator[str]:
     shape = halve_last(stored) if dtype.single else stored
     if transfer.src_storage.pitches and nbytes == math.prod(shape) * dtype.itemsize:
         yield f"rows with no gaps (src_format {layout.text})"
-    layouts = [layout]
     # Who names no layout for a frame still means its rows, and not its pixels.
     if layout.name == "ND" and len(shape) in _IMAGES_BY_RANK and shape[-1] <= _MOST_CHANNELS:
-        layouts.append(parse_format(_IMAGES_BY_RANK[len(shape)]))
-    for each in layouts:
-        yield from _in_layout(each, shape, dtype.itemsize, nbytes)
-
-
-def _in_layout(layout: Layout, shape: Shape, itemsize: int, nbytes: int) -> Iterator[str]:
-    def spelled(gaps: Gaps) -> str:
-        return f"src_format {dataclasses.replace(layout, gaps=gaps).text}"
-
+        layout = parse_format(_IMAGES_BY_RANK[len(shape)])
     axis = len(shape) - 2 if layout.row_dimension is None else layout.row_dimension
-    rows, row = math.prod(shape[: axis + 1]), math.prod(shape[axis + 1 :]) * itemsize
-    for pitch in _pitches(rows, row, nbytes):
-        if pitch % itemsize == 0:
-            yield f"rows of {row} bytes that lie {pitch} apart ({spelled(Gaps(pitch=pitch))})"
-    planes = math.prod(shape[: max(axis, 0)])
-    plane = rows // planes * row
+    planes, height = math.prod(shape[: max(axis, 0)]), shape[axis] if axis >= 0 else 1
+    row = math.prod(shape[axis + 1 :]) * dtype.itemsize
+    given = transfer.src_storage.pitches
+    known = given[axis] * dtype.itemsize if given and axis >= 0 else row
+    for what, gaps in _gaps(planes, height, row, known, nbytes):
+        if (gaps.pitch or 0) % dtype.itemsize == 0:
+            yield f"{what} (src_format {dataclasses.replace(layout, gaps=gaps).text})"
+
+
+def _gaps(
+    planes: int, height: int, row: int, known: int, nbytes: int
+) -> Iterator[tuple[str, Gaps]]:
+    """`row` is the bytes of a row's values, and `known` the pitch that the user has given."""
+    for pitch in _pitches(planes * height, row, nbytes):
+        yield f"rows of {row} bytes that lie {pitch} apart", Gaps(pitch=pitch)
+    # Video decoders pad the height, and often the rows as well.
+    aligned = {round_up(row, alignment) for alignment in _ALIGNMENTS}
+    heights = {round_up(height, block) for block in _HEIGHT_BLOCKS} - {height}
+    for pitch in sorted({known} if known > row else {row, *aligned}):
+        rows, rest = divmod(nbytes, planes * pitch)
+        if height > 1 and not rest and rows in heights and rows < 2 * height:
+            gaps = Gaps(pitch=pitch if pitch > row else None, plane_align=rows * pitch)
+            yield f"room for {rows} rows of {pitch} bytes where there are {height}", gaps
+    plane = height * known
     for alignment in _ALIGNMENTS if planes > 1 else ():
         padded = round_up(plane, alignment)
         if padded > plane and nbytes in (planes * padded, (planes - 1) * padded + plane):
-            gaps = Gaps(plane_align=alignment)
-            yield f"planes that each start at a multiple of {alignment} bytes ({spelled(gaps)})"
+            gaps = Gaps(pitch=known if known > row else None, plane_align=alignment)
+            yield f"planes that each start at a multiple of {alignment} bytes", gaps
             break
 
 
