@@ -138,7 +138,7 @@ class FakeGpu:
         self.streams[stream].queue.append(lambda: ctypes.memset(to, value, nbytes))
 
     def _raw_kernel(self, source, name, options=()):
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, shared_mem=0):
             self.fail_at("launch")
             src, dst, packed = arguments
             assert type(src) is type(dst) is np.uint64 and packed.size == 1 and grid[0] > 0
@@ -195,6 +195,7 @@ class FakeGpu:
             cupy.cuda.runtime: {
                 "getDeviceCount": device_count,
                 "getDevice": lambda: 0,
+                "deviceGetAttribute": lambda attribute, device: 48 << 10,  # Shared memory.
                 "setDevice": lambda device: None,
                 "memcpyAsync": self._memcpy,
                 "memsetAsync": self._memset,

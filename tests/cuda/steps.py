@@ -7,10 +7,11 @@ import numpy as np
 
 import tilecast
 from benchmarks.suite import CASES, OTHER_CASES
+from tests.cuda.inputs import inputs_for
 from tests.cuda.shim import Program
 from tilecast._planner.steps import Access, lower
 from tilecast_kernels import numpy_backend, program
-from tilecast_kernels.cuda.families import plan_launch
+from tilecast_kernels.cuda.families import extremes_nbytes, plan_launches
 from tilecast_kernels.cuda.launch import SECTOR
 from tilecast_kernels.program import DST, SRC, Slot
 
@@ -63,16 +64,34 @@ def blank_target(step):
     return np.full(step.dst_nbytes, 0 if step.nest.sparse else 0xA5, np.uint8)
 
 
-def check_steps(jobs, sanitizer):
-    """Each job is a step, and the phases of its two pointers."""
-    launches = [plan_launch(step, *phases) for step, phases in jobs]
-    with Program([launch.kernel for launch in launches], sanitizer) as program:
-        for (step, phases), launch in zip(jobs, launches, strict=True):
-            src = noise(step.src_nbytes)
-            result = program.run(launch, src, blank_target(step), phases)
-            wrong = np.flatnonzero(result != expected_bytes([step], src))
-            assert not wrong.size, f"bytes {wrong} differ: {step.nest} {phases}\n{launch.kernel}"
-    return launches
+def expected_results(step, src, dst, operands):
+    """What the NumPy backend leaves in copies of the target and the operands."""
+    dst, *operands = (array.copy() for array in (dst, *operands))
+    numpy_backend.prepare_step(step)(src, dst if step.dst else None, operands)
+    return [dst, *operands]
+
+
+def assert_same_results(results, expected, *context):
+    for index, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+        wrong = np.flatnonzero(result.view(np.uint8) != wanted.view(np.uint8))
+        assert not wrong.size, f"bytes {wrong} of result {index} differ: {context}"
+
+
+def check_steps(jobs, sanitizer, inputs=inputs_for):
+    """Each job is a step, and the phases of its two pointers. Returns all their launches."""
+    planned = [plan_launches(step, *phases) for step, phases in jobs]
+    every = [launch for launches in planned for launch in launches]
+    with Program([launch.kernel for launch in every], sanitizer) as program:
+        for (step, phases), launches in zip(jobs, planned, strict=True):
+            (src, *operands), dst = inputs(step), blank_target(step)
+            expected = expected_results(step, src, dst, operands)
+            measures = step.rule and step.nest.holds_data
+            extremes = np.zeros(extremes_nbytes(step) if measures else 1, np.uint8)
+            for launch in launches:
+                given = [*operands[: len(launch.kernel.cast.terms)], extremes]
+                dst = program.run(launch, src, dst, phases, given)
+            assert_same_results([dst, *operands], expected, step, phases, launches)
+    return every
 
 
 _DTYPES = (

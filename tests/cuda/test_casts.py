@@ -13,13 +13,13 @@ from tests.support.transfers import assert_same_bits
 from tests.support.values import cast_inputs
 from tilecast_kernels.casts.policy import settle
 from tilecast_kernels.cuda import casts
-from tilecast_kernels.cuda.launch import Launch, read
+from tilecast_kernels.cuda.launch import HEADERS, Launch, read
 from tilecast_kernels.dtypes import DTYPES
 
 _LOOP = """
 struct Arguments { i64 size; };
 extern "C" __global__ void transfer(const char* src, char* dst, const Arguments args) {
-  for (i64 k = 0; k < args.size; ++k) ((Dst*)dst)[k] = convert(((const Src*)src)[k]);
+  for (i64 k = 0; k < args.size; ++k) ((Dst*)dst)[k] = convert(((const Src*)src)[k], {});
 }
 """
 
@@ -62,9 +62,9 @@ def test_every_value_through_every_cast():
     "arch", [90, *(pytest.param(arch, marks=pytest.mark.extended) for arch in (75, 120))]
 )
 def test_every_cast_compiles_with_no_conversion_that_flushes_subnormals(arch):
-    parts = [read("hardware.cuh"), read("common.cuh")]
+    parts = [read(name) for name in ("hardware.cuh", *HEADERS)]
     for index, cast in enumerate(policies()):
-        kernel = "__global__ void one(const Src* src, Dst* dst) { *dst = convert(*src); }"
+        kernel = "__global__ void one(const Src* src, Dst* dst) { *dst = convert(*src, {}); }"
         parts += [f"namespace k{index} {{", casts.render(cast), kernel, "}"]
     ptx = compile_source("\n".join(parts), arch, "ptx")[0].decode()
     conversions = {word for word in ptx.split() if word.startswith("cvt.")}

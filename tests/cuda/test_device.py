@@ -1,15 +1,26 @@
 """What only a real GPU can show. The conformance suite in tests/engine covers host arrays."""
 
 import concurrent.futures
+import itertools
 import random
 
 import numpy as np
 import pytest
 
 import tilecast
+from tests.cuda.inputs import inputs_for
+from tests.cuda.scaled_steps import (
+    LARGE_GROUPS,
+    cast_of,
+    random_scaled_jobs,
+    scheme_casts,
+    scheme_step,
+)
 from tests.cuda.steps import (
     SUITE,
+    assert_same_results,
     expected_bytes,
+    expected_results,
     noise,
     program_of,
     random_jobs,
@@ -17,7 +28,11 @@ from tests.cuda.steps import (
     steps_of,
 )
 from tests.support.transfers import Transfer, assert_same_bits, check_transfer
+from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.cuda import backend
+from tilecast_kernels.cuda.launch import SECTOR
+from tilecast_kernels.nest import Loop, Nest
+from tilecast_kernels.program import Program, Slot, Step
 
 pytestmark = pytest.mark.gpu
 
@@ -58,6 +73,59 @@ def test_benchmark_transfers_at_full_size(cupy, case):
 def test_random_steps_at_any_alignment(cupy):
     for step, phases in random_jobs(0, 100):
         run_on_device(cupy, [step], phases)
+
+
+def check_step_on_device(cupy, step, phases=(0, 0)):
+    """Every buffer is in a slot of one allocation, in which nothing else may change."""
+    (src, *operands), dst = inputs_for(step), np.full(step.dst_nbytes, 0xA5, np.uint8)
+    before = [src, dst, *operands]
+    after = [src, *expected_results(step, src, dst, operands)]
+    slots, end = [], 0
+    for array, phase in itertools.zip_longest(before, phases, fillvalue=0):
+        slots.append(Slot("src", round_up(end + GUARD, SECTOR) + phase))
+        end = slots[-1].offset + array.nbytes
+
+    def laid_out(arrays):
+        memory = np.full(end + GUARD, 0x5A, np.uint8)
+        for slot, array in zip(slots, arrays, strict=True):
+            memory[slot.offset :][: array.nbytes] = array.view(np.uint8)
+        return memory
+
+    memory = cupy.asarray(laid_out(before))
+    placed = step._replace(src=slots[0], dst=step.dst and slots[1], operands=tuple(slots[2:]))
+    backend.prepare(Program((placed,)))({"src": memory})
+    assert_same_results([memory.get()], [laid_out(after)], step, phases)
+
+
+def test_random_steps_with_operands_flips_gaps_and_rules(cupy):
+    for step, phases in random_scaled_jobs(0, 40):
+        check_step_on_device(cupy, step, phases)
+
+
+@pytest.mark.parametrize("scheme", scheme_casts("bfloat16"))
+def test_each_scheme(cupy, scheme):
+    check_step_on_device(cupy, scheme_step(scheme, (300, 1024)))
+
+
+@pytest.mark.parametrize(("scheme", "shape"), LARGE_GROUPS)
+def test_groups_in_more_shared_memory_than_a_kernel_can_declare(cupy, scheme, shape):
+    check_step_on_device(cupy, scheme_step(scheme, shape, "float32"))
+
+
+@pytest.mark.parametrize("size", [1000, 4000], ids=["general", "tiles"])
+def test_scale_arithmetic_is_neither_fused_nor_flushed(cupy, size):
+    """NumPy rounds each operation, and keeps subnormals."""
+    rng = np.random.default_rng(0)
+    source = (rng.normal(size=size) * rng.choice([1, 1e-39], size)).astype(np.float32)
+    scale = np.float32([0.3])
+    for mean in (np.float32([1e-40]), np.float32([0.37])):
+        cast = cast_of("float32", "float32", src_scale="float32", mean="float32")
+        nest = Nest((Loop(size, 1, 1, operand_strides=(0, 0)),), (), size, size)
+        arrays = {"src": source, "dst": np.zeros_like(source), "scale": scale, "mean": mean}
+        buffers = {name: cupy.asarray(array) for name, array in arrays.items()}
+        step = Step(nest, cast, operands=(Slot("scale"), Slot("mean")))
+        backend.prepare(Program((step,)))(buffers)
+        assert_same_bits(buffers["dst"].get(), source * scale - mean)
 
 
 def test_random_programs(cupy):

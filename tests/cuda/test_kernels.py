@@ -8,6 +8,7 @@ import pytest
 
 import tilecast
 from benchmarks.suite import CASES, Case
+from tests.cuda.scaled_steps import random_scaled_jobs, scheme_casts, scheme_step
 from tests.cuda.shim import KernelFault, Library, Program
 from tests.cuda.steps import (
     SUITE,
@@ -23,6 +24,7 @@ from tests.cuda.steps import (
 from tests.support import graphengine
 from tilecast_kernels.cuda import families
 from tilecast_kernels.cuda.families import plan_launch
+from tilecast_kernels.cuda.launch import Task
 
 ALIGNED = (0, 0)
 MAP_NORESERVE = 0x4000  # Linux's; Python names it only from 3.13.
@@ -60,6 +62,22 @@ def test_random_plans(seed, count, sanitizer):
     check_steps(random_jobs(seed, count), sanitizer)
 
 
+@pytest.mark.parametrize(
+    ("seed", "count", "sanitizer"),
+    [(0, 14, "address"), pytest.param(1, 40, "address", marks=extended)],
+)
+def test_random_steps_with_operands_flips_gaps_and_rules(seed, count, sanitizer):
+    check_steps(random_scaled_jobs(seed, count), sanitizer)
+
+
+def test_each_scheme_but_one_scale_for_all_reads_its_source_once():
+    steps = [scheme_step(name, (130, 416)) for name in scheme_casts("bfloat16")]
+    launches = check_steps([(step, ALIGNED) for step in steps], "thread")
+    in_one = Task.MEASURE | Task.FIND | Task.CAST
+    expected = [Task.MEASURE, Task.FIND, Task.CAST, *[in_one] * (len(steps) - 1)]
+    assert [launch.kernel.task for launch in launches] == expected
+
+
 def test_pointers_aligned_only_to_the_element():
     cast = step_of("ND", "ND", "uint8", "float16", (1, 20_011))
     transpose = step_of("ab", "ba", "uint8", "float16", (64, 160))
@@ -83,10 +101,10 @@ class Mutant:
 @pytest.mark.parametrize(
     ("before", "after", "sanitizer", "report"),
     [
-        ("__syncthreads();", "", "thread", "data race"),
+        ("await_copies();\n  __syncthreads();", "await_copies();", "thread", "data race"),
         ("if (done >= row.body) return;", "", "address", "heap-buffer-overflow"),
         (" && from + CHUNK <= args.src_nbytes", "", "address", "heap-buffer-overflow"),
-        ("SRC_ALIGNED ? 0 : (u64(src) + start) % SECTOR", "0", "address", "misaligned address"),
+        ("(u64(src) + origin + start) % SECTOR", "0", "address", "misaligned address"),
     ],
     ids=["barrier", "store bound", "load bound", "wide load"],
 )
@@ -148,5 +166,5 @@ def test_offsets_past_32_bits(family, monkeypatch):
     feeding = src[-corner:] if family == "stream" else src.reshape(rows, columns)[-corner:, -1]
     feeding[:] = np.arange(1, corner + 1)
     last_blocks = range(blocks - 2, blocks)
-    Library([kernel]).run(kernel, last_blocks, words, src.ctypes.data, dst.ctypes.data)
+    Library([kernel]).run(kernel, last_blocks, (*words, 0), src.ctypes.data, dst.ctypes.data)
     assert dst[-corner - 1 :].tolist() == list(range(corner + 1))

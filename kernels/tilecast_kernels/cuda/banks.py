@@ -7,18 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast_kernels.cuda.launch import CHUNK
-from tilecast_kernels.cuda.tile_shape import Cut, Tiling
+from tilecast_kernels.cuda.tile import Cut, Tiling
 
-WARP = 32
 _BANKS, _BANK_BYTES = 32, 4
-_STATIC_SHARED_BYTES = 48 << 10
 _SKEWS = (0, *range(13, 6, -1))
 _PADS = range(0, _BANKS * _BANK_BYTES, CHUNK)
 # A skew costs instructions, so it has to save this many passes per read.
 _SKEW_COST = 0.4
 
 
-class Layout(NamedTuple):
+class SharedLayout(NamedTuple):
     strides: dict[Cut, int]  # In bytes, and equal to the source's modulo 16.
     skew: int
     nbytes: int
@@ -27,19 +25,20 @@ class Layout(NamedTuple):
 def choose_layout(
     tiling: Tiling,
     aligned: bool,
+    most_bytes: int,
     width: int,
     sample: Callable[[dict[Cut, int]], NDArray[np.int64]],
-) -> Layout:
+) -> SharedLayout:
     """`sample(strides)` gives the offsets, a warp to a row, of some reads of `width` bytes."""
-    best: tuple[float, Layout] | None = None
+    best: tuple[float, SharedLayout] | None = None
     for pad in _PADS if tiling.src.across else _PADS[:1]:
         strides, span = tiling.shared_strides(aligned, pad)
         offsets = sample(strides)
         for skew in _SKEWS:
             nbytes = int(skewed(np.array(span), skew))
             cost = _passes(skewed(offsets, skew), width) + _SKEW_COST * bool(skew)
-            if best is None or (cost < best[0] and nbytes <= _STATIC_SHARED_BYTES):
-                best = cost, Layout(strides, skew, nbytes)
+            if best is None or (cost < best[0] and nbytes <= most_bytes):
+                best = cost, SharedLayout(strides, skew, nbytes)
             if best[0] == 1:
                 return best[1]
     assert best is not None

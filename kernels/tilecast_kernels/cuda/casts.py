@@ -1,111 +1,148 @@
-"""Render a cast as the CUDA function `Dst convert(Src)`."""
+"""Render a cast, and its scale rule, as the CUDA types and functions that every kernel calls.
+
+`Terms` holds all that follows from the operands alone, so that it is worked out once for a group.
+`load_terms` makes it from given operands, and `find_terms` from a group's extremes, storing the
+operands that it finds. `convert` casts one element with it, and `quick_value` feeds `Encoder`.
+"""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
-import numpy as np
-
-from tilecast_kernels.casts.expr import Expr
+from tilecast_kernels.casts.expr import Expr, in_order
 from tilecast_kernels.casts.policy import Cast
-from tilecast_kernels.casts.recipes import recipe
-from tilecast_kernels.dtypes import DTYPES
+from tilecast_kernels.casts.recipes import CACHED_RECIPES, Codec, recipe
+from tilecast_kernels.casts.scales import ScaleRule, finding
+from tilecast_kernels.cuda import instructions
+from tilecast_kernels.cuda.expressions import c_type, statements
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "shl": "<<", "shr": ">>", "and": "&", "or": "|"}
-_COMPARISONS = {"lt": "<", "eq": "==", "ne": "!="}
-_CALLS = {"min": "least", "max": "most"}
-# Targets that have an instruction, and whether it saturates. See hardware.cuh.
-_HARDWARE_TARGETS = {("bfloat16", False), ("float8_e4m3fn", True), ("float8_e5m2", True)}
-_FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
+_WIDEST_LOAD = 16
 
 
-@functools.cache
-def render(cast: Cast) -> str:
-    body = portable = [f"return {_call(recipe(cast), 'bits')};"]
-    if shortcut := _with_hardware(cast):
-        body = ["#if __CUDA_ARCH__ >= 890", *shortcut, "#else", *portable, "#endif"]
-    return "\n".join(
-        [
-            f"using Src = {_type(cast.src.raw)};",
-            f"using Dst = {_type(cast.dst.raw)};",
-            "DEVICE Dst convert(Src bits) {",
-            *body,
-            "}",
-        ]
+@functools.lru_cache(maxsize=CACHED_RECIPES)
+def render(cast: Cast, rule: ScaleRule | None = None) -> str:
+    new, old = (
+        _Rendering(cast, codec).text(rule)
+        for codec in (instructions.NEW_CODEC, instructions.OLD_CODEC)
     )
+    return new if new == old else f"#if __CUDA_ARCH__ >= 890\n{new}\n#else\n{old}\n#endif"
 
 
-def _with_hardware(cast: Cast) -> list[str] | None:
-    """Done in integer code, these casts would be bound by arithmetic and not by memory."""
-    src, dst = cast.src, cast.dst
-    if (
-        cast.is_move
-        or cast.terms
-        or cast.nibble
-        or src.kind != "float"
-        or src.bits > 32
-        or dst.kind != "float"
-    ):
-        return None
-    encodes = (dst.name, cast.saturate) in _HARDWARE_TARGETS
-    if src.name == "float8_e4m3fn":
-        value = "float32_from_float8_e4m3fn(bits)"
-    elif encodes:
-        widening = recipe(Cast(src, _FLOAT64))
-        decoded = max(index for index, node in enumerate(widening) if node.type == np.float32)
-        value = _call(widening[: decoded + 1], "bits")
-    else:
-        return None
-    if encodes:
-        result = f"{dst.name}_from_float32(value)"
-    elif dst == _FLOAT32:
-        result = "bit_cast<u32>(value)"
-    else:
-        rest = recipe(cast._replace(src=_FLOAT32))
-        return [f"return {_call(rest, f'bit_cast<u32>({value})')};"]
-    return [
-        f"const f32 value = {value};",
-        f"const Dst result = {result};",
-        f"return value != value ? Dst({dst.floating.nan}) : result;",
-    ]
+@functools.lru_cache(maxsize=CACHED_RECIPES)
+def terms_nbytes(cast: Cast) -> int:
+    """The most that `Terms` takes on any GPU."""
+    return _Rendering(cast, instructions.NEW_CODEC).terms_nbytes if cast.terms else 0
 
 
-def _call(nodes: Sequence[Expr], argument: str) -> str:
-    """An expression for the last node's value."""
-    names = {node: f"v{index}" for index, node in enumerate(nodes)}
-    (bits,) = (node for node in nodes if node.op == "input")
-    lines = [
-        f"  const {_type(node.type)} {names[node]} = {_value(node, [names[a] for a in node.args])};"
-        for node in nodes
-        if node is not bits
-    ]
-    head, tail = f"[]({_type(bits.type)} {names[bits]}) {{", f"  return {names[nodes[-1]]};"
-    return "\n".join([head, *lines, tail, f"}}({argument})"])
+class _Rendering:
+    def __init__(self, cast: Cast, codec: Codec) -> None:
+        self.cast, self.codec = cast, codec
+        self.encoder = instructions.quick_encoder(cast, codec)
+        self.exact = recipe(cast, codec)[-1]
+        self.quick = instructions.quick_value(cast, codec) if self.encoder else None
+        results = filter(None, (self.exact, self.quick))
+        self.terms = {_shape(node): node for node in _terms_of(in_order(*results))}
+
+    @property
+    def terms_nbytes(self) -> int:
+        """A power of two, so that a few wide loads fetch it."""
+        return self.cast.working.itemsize << max(len(self.terms) - 1, 0).bit_length()
+
+    def text(self, rule: ScaleRule | None) -> str:
+        cast = self.cast
+        alignment = min(self.terms_nbytes, _WIDEST_LOAD)
+        count = self.terms_nbytes // cast.working.itemsize
+        lines = [
+            f"using Src = {c_type(cast.src.raw)};",
+            f"using Dst = {c_type(cast.dst.raw)};",
+            f"using Value = {c_type((cast.src.single or cast.src).raw)};",
+            f"using Encoder = {self.encoder or 'NoEncoder'};",
+            f"constexpr u32 TERMS = {len(cast.terms)}, EXTREMES = {rule.extremes if rule else 1};",
+            f"[[maybe_unused]] constexpr u32 VALUES = {2 if cast.src.single else 1};",
+            f"struct alignas({alignment}) Terms {{ {c_type(cast.working.numpy)} at[{count}]; }};",
+            *self._make_terms(),
+            *self._load_terms(),
+            *self._find_terms(rule),
+            *self._on_element("Dst convert(Src", self.exact),
+            *self._on_element("f32 quick_value(Value", self.quick),
+        ]
+        return "\n".join(lines)
+
+    def _make_terms(self) -> list[str]:
+        parameters = (f"{self._operand_type(k)} operand{k}" for k in range(len(self.cast.terms)))
+        lines, names = statements(list(self.terms.values()), _operand_name)
+        return _function(f"Terms make_terms({', '.join(parameters)})", lines, _braces(names))
+
+    def _load_terms(self) -> list[str]:
+        loads = ", ".join(map(self._load, range(len(self.cast.terms))))
+        head = "Terms load_terms(const Operands<TERMS>& operands)"
+        return _function(head, [], f"make_terms({loads})")
+
+    def _find_terms(self, rule: ScaleRule | None) -> list[str]:
+        head = "Terms find_terms(Extremes<EXTREMES> extremes, const Operands<TERMS>& operands)"
+        if rule is None:
+            return _function(head, [], "{}")
+
+        def known(node: Expr) -> str | None:
+            if node.op == "input":
+                return f"extremes.bits[{node.value}]"
+            return self._load(int(node.value)) if node.op == "operand" else None
+
+        results = dict(finding(rule, self.cast, self.codec).results)
+        lines, names = statements(list(results.values()), known)
+        found = dict(zip(results, names, strict=True))
+        lines += [f"store_global(operands.at[{k}], {name});" for k, name in found.items()]
+        every = (found.get(k) or self._load(k) for k in range(len(self.cast.terms)))
+        return _function(head, lines, f"make_terms({', '.join(every)})")
+
+    def _on_element(self, start: str, result: Expr | None) -> list[str]:
+        places = {shape: f"terms.at[{index}]" for index, shape in enumerate(self.terms)}
+        from_operands = _from_operands_alone(in_order(result)) if result else set()
+
+        def known(node: Expr) -> str | None:
+            if node in from_operands:
+                return places[_shape(node)]
+            return "bits" if node.op == "input" else None
+
+        lines, (name,) = statements([result], known) if result else ([], ["0"])
+        return _function(f"{start} bits, const Terms& terms)", lines, name)
+
+    def _operand_type(self, index: int) -> str:
+        return c_type(self.cast.terms[index].dtype.raw)
+
+    def _load(self, index: int) -> str:
+        return f"load_global<{self._operand_type(index)}>(operands.at[{index}])"
 
 
-def _type(dtype: np.dtype[Any]) -> str:
-    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+def _function(head: str, lines: Iterable[str], result: str) -> list[str]:
+    return [f"DEVICE {head} {{", *(f"  {line}" for line in lines), f"  return {result};", "}"]
 
 
-def _value(node: Expr, operands: list[str]) -> str:
-    op, result = node.op, _type(node.type)
-    if op == "constant":
-        bits = np.array(node.value, node.type).view(f"u{node.type.itemsize}")
-        return f"bit_cast<{result}>({_type(bits.dtype)}({int(bits):#x}ULL))"
-    if op == "convert" and node.type.kind == node.args[0].type.kind == "f":
-        return f"{node.type.name}_from_{node.args[0].type.name}({operands[0]})"
-    if op == "convert":
-        return f"{result}({operands[0]})"
-    if op == "bitcast":
-        return f"bit_cast<{result}>({operands[0]})"
-    if op == "select":
-        return "{} ? {} : {}".format(*operands)
-    if op == "rint":
-        return f"{'rintf' if result == 'f32' else 'rint'}({operands[0]})"
-    if op in _CALLS:
-        return f"{_CALLS[op]}({', '.join(operands)})"
-    if op in _COMPARISONS:
-        return f" {_COMPARISONS[op]} ".join(operands)
-    if op in ("add", "sub", "mul", "shl") and node.type.kind != "f":  # Only unsigned types wrap.
-        operands = [f"u{max(32, 8 * node.type.itemsize)}({operand})" for operand in operands]
-    return f"{result}({f' {_INFIX[op]} '.join(operands)})"
+def _braces(names: Iterable[str]) -> str:
+    return "{" + ", ".join(names) + "}"
+
+
+def _operand_name(node: Expr) -> str | None:
+    return f"operand{node.value}" if node.op == "operand" else None
+
+
+def _depending_on(leaf: str, nodes: Sequence[Expr]) -> set[Expr]:
+    found: set[Expr] = set()
+    for node in nodes:
+        if node.op == leaf or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def _from_operands_alone(nodes: Sequence[Expr]) -> set[Expr]:
+    return _depending_on("operand", nodes) - _depending_on("input", nodes)
+
+
+def _terms_of(nodes: Sequence[Expr]) -> list[Expr]:
+    """The values that follow from the operands alone, and that the element meets."""
+    alone = _from_operands_alone(nodes)
+    return [term for node in nodes if node not in alone for term in node.args if term in alone]
+
+
+def _shape(node: Expr) -> Hashable:
+    """Equal for nodes that compute the same, though two recipes made them."""
+    return node.op, node.type, node.value, node.name, tuple(map(_shape, node.args))

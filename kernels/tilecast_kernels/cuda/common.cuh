@@ -30,11 +30,22 @@ template <class T, u32 N> struct alignas(sizeof(T) * N) Pack {
   static constexpr u32 PER_WORD = sizeof(Word) / sizeof(T);
   Word words[N / PER_WORD];
 
-  DEVICE T get(u32 k) const { return T(words[k / PER_WORD] >> 8 * sizeof(T) * (k % PER_WORD)); }
+  static DEVICE u32 shift(u32 k) { return 8 * sizeof(T) * (k % PER_WORD); }
+  DEVICE T get(u32 k) const { return T(words[k / PER_WORD] >> shift(k)); }
   // Once for each k, on a pack that started as zeros.
-  DEVICE void set(u32 k, T value) {
-    words[k / PER_WORD] |= Word(value) << 8 * sizeof(T) * (k % PER_WORD);
+  DEVICE void set(u32 k, T value) { words[k / PER_WORD] |= Word(value) << shift(k); }
+};
+
+template <u32... VALUES> struct Constants {
+  static DEVICE u32 at(u32 index) {
+    const u32 values[] = {VALUES...};
+    return values[index];
   }
+};
+
+// Where the operand of each term lies, and after those the extremes that a MEASURE launch leaves.
+template <u32 TERMS> struct Operands {
+  char* at[TERMS + 1];
 };
 
 // Share out COUNT items among the threads of a block, neighbours to neighbouring lanes.
@@ -49,25 +60,27 @@ template <u32 THREADS, u32 COUNT, u32 UNROLL = 8, class Work> DEVICE void each_i
 
 // The loops that a launch steps through, innermost first. Steps count bytes. A limit is a ragged
 // axis: positions below `valid` hold data, those below `written` padding, and the rest nothing.
-template <u32 AXES, u32 LIMITS> struct Grid {
+template <u32 AXES, u32 LIMITS, u32 TERMS> struct Grid {
   struct Axis {
     u64 extent, magic, shift;  // A multiply and a shift divide by the extent.
-    i64 src_step, dst_step, advance[LIMITS];
+    i64 src_step, dst_step, operand_steps[TERMS + 1], advance[LIMITS];
   } axes[AXES];
-  i64 valid[LIMITS], written[LIMITS];
+  i64 src_start, valid[LIMITS], written[LIMITS];
 };
 
 // One point of a grid. `valid` and `written` count from it.
-template <u32 LIMITS> struct Origin {
+template <u32 LIMITS, u32 TERMS> struct Origin {
   i64 src, dst, valid[LIMITS], written[LIMITS];
+  Operands<TERMS> operands;
 };
 
 DEVICE u32 high_product(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
 
-template <class Index, u32 AXES, u32 LIMITS>
-DEVICE Origin<LIMITS> locate(const Grid<AXES, LIMITS>& grid, Index rest) {
-  Origin<LIMITS> origin = {};
+template <class Index, u32 AXES, u32 LIMITS, u32 TERMS>
+DEVICE Origin<LIMITS, TERMS> locate(const Grid<AXES, LIMITS, TERMS>& grid,
+                                    const Operands<TERMS>& operands, Index rest) {
+  Origin<LIMITS, TERMS> origin = {grid.src_start, 0, {}, {}, operands};
 #pragma unroll
   for (u32 b = 0; b < LIMITS; ++b) {
     origin.valid[b] = grid.valid[b];
@@ -82,6 +95,8 @@ DEVICE Origin<LIMITS> locate(const Grid<AXES, LIMITS>& grid, Index rest) {
     rest = above;
     origin.src += index * axis.src_step;
     origin.dst += index * axis.dst_step;
+#pragma unroll
+    for (u32 k = 0; k <= TERMS; ++k) origin.operands.at[k] += index * axis.operand_steps[k];
 #pragma unroll
     for (u32 b = 0; b < LIMITS; ++b) {
       origin.valid[b] -= index * axis.advance[b];

@@ -2,20 +2,21 @@
 
 import functools
 import operator
-import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
 from tilecast_kernels.cuda import faults
-from tilecast_kernels.cuda.families import plan_launch
-from tilecast_kernels.cuda.launch import ENTRY, OPTIONS, SECTOR, Kernel
+from tilecast_kernels.cuda.families import MOST_SHARED_BYTES, extremes_nbytes, plan_launches
+from tilecast_kernels.cuda.launch import ENTRY, OPTIONS, SECTOR, Kernel, Launch, Task
+from tilecast_kernels.lazy import no_fork
 from tilecast_kernels.program import Buffers, Program, Runner, Step, StepRunner, in_sequence
 
 _CACHED_KERNELS = 256
-_compiling = threading.Lock()
+_RESERVED_SHARED_BYTES = 1 << 10  # For what a kernel keeps beside its tile.
 
 
 def prepare(program: Program) -> Runner:
@@ -31,31 +32,77 @@ def prepare(program: Program) -> Runner:
     return run if program.scratch else run_steps
 
 
+class _Ready(NamedTuple):
+    """A launch whose kernel is compiled."""
+
+    function: Any
+    blocks: int
+    kernel: Kernel
+    arguments: NDArray[np.void]  # With zeros for the addresses that end them.
+
+    def start(self, src: int, dst: int, addresses: Sequence[int]) -> None:
+        arguments = self.arguments
+        if any(addresses):
+            arguments = arguments.copy()
+            arguments.view(np.uint64)[-len(addresses) :] = addresses
+        self.function(
+            (self.blocks,),
+            (self.kernel.threads,),
+            (np.uint64(src), np.uint64(dst), arguments),
+            shared_mem=self.kernel.launch_shared_bytes,
+        )
+
+
 def _prepare_step(step: Step) -> StepRunner:
     @functools.cache
-    def bind(src_phase: int, dst_phase: int, device: int) -> tuple[Any, ...]:
-        kernel, blocks, words = plan_launch(step, src_phase, dst_phase)
-        # CuPy passes an array of one structured element by value.
-        arguments = np.array(words, np.uint64).view([("words", np.uint64, (len(words),))])
-        return _compile(kernel, device), (blocks,), (kernel.threads,), arguments
+    def bind(src_phase: int, dst_phase: int, device: int) -> tuple[list[_Ready], int]:
+        shared_bytes = _shared_bytes(device) if step.rule else MOST_SHARED_BYTES
+        launches = plan_launches(step, src_phase, dst_phase, shared_bytes)
+        in_parts = any(launch.kernel.task == Task.MEASURE for launch in launches)
+        ready = [_ready(launch, len(step.cast.terms) + 1, device) for launch in launches]
+        return ready, extremes_nbytes(step) if in_parts else 0
 
-    def run(src: int, dst: int, operands: Sequence[int]) -> None:
-        device = cupy.cuda.runtime.getDevice()
-        function, grid, block, arguments = bind(src % SECTOR, dst % SECTOR, device)
-        if step.nest.sparse:
-            stream = cupy.cuda.get_current_stream()
-            cupy.cuda.runtime.memsetAsync(dst, 0, step.dst_nbytes, stream.ptr)
-        function(grid, block, (np.uint64(src), np.uint64(dst), arguments))
+    def run(src: int, dst: int | None, operands: Sequence[int]) -> None:
+        dst = dst or 0
+        launches, scratch_nbytes = bind(src % SECTOR, dst % SECTOR, cupy.cuda.runtime.getDevice())
+        if dst and step.nest.sparse:
+            _clear(dst, step.dst_nbytes)
+        extremes = 0
+        if scratch_nbytes:
+            scratch = cupy.cuda.alloc(scratch_nbytes)
+            extremes = scratch.ptr
+            _clear(extremes, scratch_nbytes)
+        for launch in launches:
+            launch.start(src, dst, (*operands, extremes) if step.nest.holds_data else ())
 
     return run
+
+
+def _clear(address: int, nbytes: int) -> None:
+    cupy.cuda.runtime.memsetAsync(address, 0, nbytes, cupy.cuda.get_current_stream().ptr)
+
+
+def _shared_bytes(device: int) -> int:
+    runtime = cupy.cuda.runtime
+    offered = runtime.deviceGetAttribute(runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin, device)
+    return min(int(offered) - _RESERVED_SHARED_BYTES, MOST_SHARED_BYTES)
+
+
+def _ready(launch: Launch, addresses: int, device: int) -> _Ready:
+    words = np.array([*launch.words, *[0] * addresses], np.uint64)
+    # CuPy passes an array of one structured element by value.
+    arguments = words.view([("words", np.uint64, words.shape)])
+    return _Ready(_compile(launch.kernel, device), launch.blocks, launch.kernel, arguments)
 
 
 @functools.lru_cache(maxsize=_CACHED_KERNELS)
 def _compile(kernel: Kernel, device: int) -> Any:
     function = cupy.RawKernel(kernel.source, ENTRY, options=OPTIONS)
     try:
-        with _compiling:  # Threads that want the same kernel then find it in CuPy's cache.
+        with no_fork:  # Threads that want the same kernel then find it in CuPy's cache.
             function.compile()
     except Exception as error:  # Missing headers and an unwritable cache raise plain errors.
         raise faults.translate(error, otherwise="compile_failed") from error
+    if kernel.launch_shared_bytes:
+        function.max_dynamic_shared_size_bytes = kernel.launch_shared_bytes
     return function

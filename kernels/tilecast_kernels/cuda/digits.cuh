@@ -1,29 +1,30 @@
 // Index arithmetic inside a tile. Its shape is constant, so nothing here compiles to a division.
 
-// Where an element lies, relative to its tile: in bytes, and along each limit.
+// Where an element lies in its tile: its byte of shared memory, its entry in the table of terms,
+// and its position along each limit.
 template <u32 LIMITS> struct Place {
-  i64 global;
-  u32 shared, position[LIMITS];
+  u32 shared, entry, position[LIMITS];
 };
 
 // One loop of a tile. It steps once every PERIOD items; sums wrap, so a step may be negative.
-template <u32 EVERY, i32 SHARED, i32... WEIGHTS> struct Digit {
+template <u32 EVERY, i32 SHARED, i32 ENTRY, i32... WEIGHTS> struct Digit {
   static constexpr u32 PERIOD = EVERY;
   template <class P> static DEVICE void step(P& place, u32 count) {
     u32 b = 0;
     place.shared += count * u32(SHARED);
+    place.entry += count * u32(ENTRY);
     ((place.position[b++] += count * u32(WEIGHTS)), ...);
   }
 };
 
 // Loops from the outermost in.
 template <u32 LIMITS, class... Ds> struct Digits {
-  static DEVICE Place<LIMITS> row(u32 rest, const i64* strides) {
-    Place<LIMITS> place = {};
-    ((Ds::step(place, rest / Ds::PERIOD),
-      place.global += i64(rest / Ds::PERIOD) * *strides++,
-      rest %= Ds::PERIOD), ...);
-    return place;
+  static DEVICE Place<LIMITS> place(u32 index) { return column<1>({}, index, 0); }
+  // In global memory, whose strides are arguments.
+  template <class Offset> static DEVICE Offset offset(u32 rest, const i64* strides) {
+    Offset sum = 0;
+    ((sum += Offset(rest / Ds::PERIOD) * Offset(*strides++), rest %= Ds::PERIOD), ...);
+    return sum;
   }
   template <u32 ALIGN> static DEVICE Place<LIMITS> column(Place<LIMITS> place, u32 first, u32 k) {
     u32 rest = first + k;
@@ -57,9 +58,9 @@ template <u32 WEIGHT, u32 PERIOD, u32 SPAN> struct End {
 };
 
 template <u32 FULL, class... Es> struct Ends {
-  template <class P> static DEVICE u32 length(const P& row, const i32* room) {
+  template <class P> static DEVICE u32 length(const P& row, const u32* room) {
     u32 shortest = FULL, b = 0;
-    ((shortest = least(shortest, Es::template length<FULL>(room[b] - i32(row.position[b]))), ++b),
+    ((shortest = least(shortest, Es::template length<FULL>(i32(room[b] - row.position[b]))), ++b),
      ...);
     return shortest;
   }

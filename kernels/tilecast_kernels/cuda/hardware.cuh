@@ -24,10 +24,76 @@ DEVICE void await_copies() {
 #endif
 }
 
+// A kernel can declare 48 KiB. More has to come with the launch.
+template <unsigned BYTES, bool WITH_LAUNCH> DEVICE char* shared_memory() {
+  if constexpr (WITH_LAUNCH) {
+    extern __shared__ uint4 given[];
+    return (char*)given;
+  } else {
+    __shared__ uint4 declared[BYTES / 16];
+    return (char*)declared;
+  }
+}
+
+DEVICE void raise_global(char* to, unsigned value) { atomicMax((unsigned*)to, value); }
+
+// The greatest value in each run of LANES lanes. Every thread of the block must come.
+template <unsigned LANES> DEVICE unsigned most_of_lanes(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (LANES == 32) return __reduce_max_sync(~0u, value);
+#endif
+#pragma unroll
+  for (unsigned distance = 1; distance < LANES; distance *= 2)
+    value = max(value, __shfl_xor_sync(~0u, value, distance));
+  return value;
+}
+
+// Of each 16-bit half.
+DEVICE unsigned most_of_halves(unsigned a, unsigned b) { return __vmaxu2(a, b); }
+DEVICE unsigned most_of_signed_halves(unsigned a, unsigned b) { return __vmaxs2(a, b); }
+
 // Marks where the lanes of a warp start a round together, for the tests' count of sectors.
 DEVICE void next_round() {}
 
-// CuPy compiles with -ftz=true, under which a C cast would lose subnormals. PTX stays as written.
+// CuPy compiles with -ftz=true, under which C's operators and casts would lose subnormals, and a
+// product may be fused with a sum. PTX that names its rounding stays as written.
+#define ROUNDED(name, Type, instruction, kind)                                 \
+  DEVICE Type name(Type a, Type b) {                                           \
+    Type result;                                                               \
+    asm(instruction " %0, %1, %2;" : "=" kind(result) : kind(a), kind(b));     \
+    return result;                                                             \
+  }
+ROUNDED(rounded_add, float, "add.rn.f32", "f")
+ROUNDED(rounded_sub, float, "sub.rn.f32", "f")
+ROUNDED(rounded_mul, float, "mul.rn.f32", "f")
+ROUNDED(rounded_div, float, "div.rn.f32", "f")
+ROUNDED(rounded_add, double, "add.rn.f64", "d")
+ROUNDED(rounded_sub, double, "sub.rn.f64", "d")
+ROUNDED(rounded_mul, double, "mul.rn.f64", "d")
+ROUNDED(rounded_div, double, "div.rn.f64", "d")
+
+// `guess - (guess * b - a) * inverse`, in two fused steps. See `quick_quotient`.
+DEVICE float corrected_quotient(float guess, float a, float b, float inverse) {
+  float result;
+  asm("{ .reg .f32 excess; neg.f32 excess, %2; fma.rn.f32 excess, %1, %3, excess;"
+      " neg.f32 excess, excess; fma.rn.f32 %0, excess, %4, %1; }"
+      : "=f"(result) : "f"(guess), "f"(a), "f"(b), "f"(inverse));
+  return result;
+}
+
+// Two integers, each clamped to BITS bits, below those that `above` holds already.
+template <unsigned BITS, bool SIGNED>
+DEVICE unsigned pack_clamped(int low, int high, unsigned above) {
+  unsigned word;
+#define PACK(type) \
+  asm("cvt.pack.sat." type ".s32.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(high), "r"(low), "r"(above))
+  if constexpr (BITS == 8 && SIGNED) PACK("s8");
+  else if constexpr (BITS == 8) PACK("u8");
+  else if constexpr (SIGNED) PACK("s4");
+  else PACK("u4");
+  return word;
+}
+
 DEVICE float float32_from_float16(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -52,24 +118,34 @@ DEVICE float float32_from_float64(double wide) {
   return value;
 }
 
-#if __CUDA_ARCH__ >= 890
-// These instructions convert pairs, of which the last operand is the low half.
-DEVICE unsigned short bfloat16_from_float32(float value) {
+// Of the instructions that convert two values, the last operand gives the low half.
+DEVICE unsigned two_float16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
   unsigned pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(value));
-  return (unsigned short)pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return float16_from_float32(low) | (unsigned(float16_from_float32(high)) << 16);
+#endif
 }
 
-DEVICE unsigned char float8_e4m3fn_from_float32(float value) {
-  unsigned short pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
-  return (unsigned char)pair;
+// Kernels call the rest only from compute capability 8.9.
+DEVICE unsigned two_bfloat16(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 
-DEVICE unsigned char float8_e5m2_from_float32(float value) {
+DEVICE unsigned short two_float8_e4m3fn(float low, float high) {
   unsigned short pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
-  return (unsigned char)pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+DEVICE unsigned short two_float8_e5m2(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 
 DEVICE float float32_from_float8_e4m3fn(unsigned char bits) {
@@ -77,4 +153,3 @@ DEVICE float float32_from_float8_e4m3fn(unsigned char bits) {
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)bits));
   return float32_from_float16((unsigned short)pair);
 }
-#endif

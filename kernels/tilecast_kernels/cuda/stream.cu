@@ -1,8 +1,9 @@
-// One aligned run: a plain cast or copy. The wider side moves 16 bytes a lane, and each thread has
-// all its loads in flight before it stores.
+// One aligned run with no operands. The wider side moves 16 bytes a lane, and each thread has all
+// its loads in flight before it stores.
 
 struct Arguments {
-  i64 size;
+  i64 src_start, size;
+  Operands<TERMS> operands;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
@@ -10,7 +11,7 @@ transfer(const char* __restrict__ src, char* __restrict__ dst, const Arguments a
   constexpr u32 PER_BLOCK = ROUNDS * THREADS * WIDTH;
   const i64 start = i64(blockIdx.x) * PER_BLOCK;
   const u32 size = u32(least(args.size - start, i64(PER_BLOCK)));
-  src += start * sizeof(Src);
+  src += args.src_start + start * sizeof(Src);
   dst += start * sizeof(Dst);
 
   const auto load = [&](u32 pack) {
@@ -19,7 +20,7 @@ transfer(const char* __restrict__ src, char* __restrict__ dst, const Arguments a
   const auto store = [&](u32 pack, const Pack<Src, WIDTH>& values) {
     Pack<Dst, WIDTH> results = {};
 #pragma unroll
-    for (u32 k = 0; k < WIDTH; ++k) results.set(k, convert(values.get(k)));
+    for (u32 k = 0; k < WIDTH; ++k) results.set(k, convert(values.get(k), {}));
     store_global(dst + pack * WIDTH * sizeof(Dst), results);
   };
 
@@ -36,6 +37,6 @@ transfer(const char* __restrict__ src, char* __restrict__ dst, const Arguments a
 #pragma unroll 1
   for (u32 pack = threadIdx.x; pack < size / WIDTH; pack += THREADS) store(pack, load(pack));
   const u32 last = size / WIDTH * WIDTH + threadIdx.x;
-  if (last < size)
-    store_global(dst + last * sizeof(Dst), convert(load_global<Src>(src + last * sizeof(Src))));
+  if (last >= size) return;
+  store_global(dst + last * sizeof(Dst), convert(load_global<Src>(src + last * sizeof(Src)), {}));
 }

@@ -1,97 +1,238 @@
-// A block moves one tile. It copies the tile's source rows to shared memory as they are, and then
-// gathers, casts and stores its target rows. Both sides move aligned 16-byte chunks, wherever a
-// row starts. tiles.py defines the constants and the row types.
+// A block converts one tile. It copies the tile's source rows to shared memory as they are, fills
+// a table with the terms that the tile needs, and then gathers, casts and stores its target rows.
+// Both sides move aligned 16-byte chunks, wherever a row starts. tile_launch.py defines the
+// constants and the row types, and docs/internals/cuda.md the words.
 
-constexpr u32 CHUNK = 16, SECTOR = 32;
+constexpr u32 CHUNK = 16, SECTOR = 32, WARP = 32;
 constexpr u32 PER_CHUNK = CHUNK / sizeof(Dst), PER_SECTOR = SECTOR / sizeof(Dst);
 
 struct Arguments {
-  Grid<AXES, LIMITS> grid;
-  i64 src_nbytes, tile_reach, src_strides[ROW_LOOPS], dst_strides[ROW_LOOPS];
+  Grid<AXES, LIMITS, TERMS> grid;
+  i64 least_origin, greatest_origin, src_nbytes;
+  i64 src_strides[ROW_LOOPS], dst_strides[ROW_LOOPS], operand_strides[TERMS + 1][ROW_LOOPS];
+  Operands<TERMS> operands;
 };
 
+using Spot = Place<LIMITS>;
+
 // A gap after every 2^SKEW bytes spreads a column over the banks.
-DEVICE u32 skewed(u32 offset) { return SKEW ? offset + (offset >> SKEW) * CHUNK : offset; }
+DEVICE u32 skewed(u32 offset) { return SKEW ? offset + (i32(offset) >> SKEW) * CHUNK : offset; }
 
 struct Tile {
   char* shared;
+  Terms* table;
   // Shared offsets equal source addresses modulo 16, so that chunks are aligned in both.
   u32 phase;
-  i32 valid[LIMITS], written[LIMITS];
+  u32 valid[LIMITS], written[LIMITS];
 
-  DEVICE char* at(u32 offset) const { return shared + skewed(phase + offset); }
+  // Offsets count from the start of the first source row.
+  DEVICE char* at(u32 offset) const { return shared + i32(skewed(phase + offset)); }
+  DEVICE char* element(const Spot& spot) const { return at(LEAD_IN + spot.shared); }
+  DEVICE Terms terms(const Spot& spot) const { return TERMS ? table[spot.entry] : Terms{}; }
 
-  DEVICE Dst finish(Src value, const Place<LIMITS>& place) const {
+  // Only the limits whose bits are set in ASKED count.
+  template <u32 ASKED = ~0u> DEVICE bool holds_data(const Spot& spot) const {
     bool data = true;
 #pragma unroll
     for (u32 b = 0; b < LIMITS; ++b)
-      if (PADDED_LIMITS >> b & 1) data &= i32(place.position[b]) < valid[b];
-    const Dst result = convert(value);
-    return data ? result : Dst(0);
+      if ((ASKED >> b) & 1) data &= spot.position[b] < valid[b];
+    return data;
+  }
+  // Padding that every tile has takes up no shared memory, and no entry of the table.
+  DEVICE bool is_loaded(const Spot& spot) const { return holds_data<UNLOADED_LIMITS>(spot); }
+  template <class T> DEVICE T unless_padding(const Spot& spot, T value) const {
+    return holds_data<PADDED_LIMITS>(spot) ? value : T(0);
   }
 };
 
 // Only a tile at an end of the buffer has chunks that may hang over it.
 template <bool AT_END>
 DEVICE void load_rows(const Tile& tile, const char* src, i64 origin, const Arguments& args) {
-  each_item<THREADS, SRC_ROWS * SRC_CHUNKS, AT_END ? 1 : 8>([&](u32 item) {
-    const auto row = SrcRows::row(item / SRC_CHUNKS, args.src_strides);
+  constexpr u32 STRIDE = SRC_LANES * CHUNK;
+  constexpr bool EVEN_STEPS = STRIDE % (1 << SKEW) == 0;
+  each_item<THREADS, SRC_ROWS * SRC_LANES, AT_END ? 1 : 8>([&](u32 item) {
+    const Spot row = SrcRows::place(item / SRC_LANES);
     const i32 nbytes = SrcEnds::length(row, tile.valid) * sizeof(Src);
-    const i64 start = origin + row.global;
-    const i32 lead = SRC_ALIGNED ? 0 : (u64(src) + start) % SECTOR;
-    const i32 column = i32(item % SRC_CHUNKS * CHUNK) - lead;
-    if (nbytes == 0 || column >= nbytes || column + i32(CHUNK) <= 0) return;
-    const i64 from = start + column;
-    char* const to = tile.at(row.shared + column);
-    if (!AT_END || (from >= 0 && from + CHUNK <= args.src_nbytes)) {
-      start_copy(to, src + from);
-    } else if (!SRC_ALIGNED) {
+    const Offset start = SrcRows::offset<Offset>(item / SRC_LANES, args.src_strides);
+    const i32 lead = SRC_ON_SECTORS ? 0 : (u64(src) + origin + start) % SECTOR;
+    const i32 first = i32(item % SRC_LANES * CHUNK) - lead;
+    const i32 room = nbytes ? nbytes - first : 0;
+#pragma unroll(AT_END ? 1 : 16)
+    for (i32 done = 0; done != SRC_STEPS * STRIDE; done += STRIDE) {
+      next_round();
+      if (done >= room || (!done && first <= -i32(CHUNK))) continue;
+      const i64 from = origin + Offset(start + first) + done;
+      char* const to = EVEN_STEPS ? tile.at(row.shared + first) + skewed(done)
+                                  : tile.at(row.shared + first + done);
+      if (!AT_END || (from >= 0 && from + CHUNK <= args.src_nbytes)) {
+        start_copy(to, src + from);
+      } else if (!SRC_ALIGNED) {
 #pragma unroll 1
-      for (u32 k = 0; k < CHUNK; k += sizeof(Src))
-        if (u64(from + k) < u64(args.src_nbytes))
-          store_shared(to + k, load_global<Src>(src + (from + k)));
+        for (u32 k = 0; k < CHUNK; k += sizeof(Src))
+          if (u64(from + k) < u64(args.src_nbytes))
+            store_shared(to + k, load_global<Src>(src + (from + k)));
+      }
+    }
+  });
+}
+
+DEVICE Operands<TERMS> operands_of(u32 entry, Operands<TERMS> operands, const Arguments& args) {
+#pragma unroll
+  for (u32 k = 0; k <= TERMS; ++k)
+    operands.at[k] += Entries::offset<Offset>(entry, args.operand_strides[k]);
+  return operands;
+}
+
+DEVICE void load_table(const Tile& tile, const Operands<TERMS>& first, const Arguments& args) {
+  each_item<THREADS, ENTRIES, 2>([&](u32 entry) {
+    const bool wanted = tile.holds_data(Entries::place(entry));
+    tile.table[entry] = wanted ? load_terms(operands_of(entry, first, args)) : Terms{};
+  });
+}
+
+// One thread's share of a group, of which a team takes every TEAM-th piece.
+DEVICE Extremes<EXTREMES> survey_share(const Tile& tile, const Spot& group, u32 lane) {
+  Survey<Value> survey;
+#pragma unroll 16
+  for (u32 done = 0; done != PIECE_STEPS * TEAM; done += TEAM) {
+    next_round();
+    const Spot spot = Pieces::column<TEAM>(group, done, lane);
+    const bool exists = PIECES % TEAM == 0 || lane + done < PIECES;
+    if (exists && tile.holds_data<GROUP_LIMITS>(spot))
+      survey.take(load_shared<Pack<Value, PIECE * VALUES>>(tile.element(spot)));
+  }
+  return survey.extremes<EXTREMES>();
+}
+
+// Only the first thread of a team gets the whole answer.
+DEVICE u32 most_of_team(u32 value, u32* by_warp) {
+  value = most_of_lanes<(TEAM < WARP ? TEAM : WARP)>(value);
+  if constexpr (TEAM > WARP) {
+    u32* const ours = by_warp + threadIdx.x / WARP;
+    if (threadIdx.x % WARP == 0) *ours = value;
+    __syncthreads();
+    if (threadIdx.x % TEAM == 0) {
+#pragma unroll
+      for (u32 lane = WARP; lane < TEAM; lane += WARP) value = most(value, ours[lane / WARP]);
+    }
+  }
+  return value;
+}
+
+// Each entry of the table is a group, or the part of one that lies in this tile.
+DEVICE void measure_groups(const Tile& tile, const Operands<TERMS>& first, const Arguments& args) {
+  __shared__ u32 by_warp[EXTREMES][THREADS / WARP];
+  constexpr u32 ITEMS = (ENTRIES * TEAM + THREADS - 1) / THREADS * THREADS;
+  each_item<THREADS, ITEMS, 2>([&](u32 item) {
+    const u32 entry = item / TEAM, lane = item % TEAM;
+    const Spot group = Entries::place(entry);
+    const bool exists = ITEMS == ENTRIES * TEAM || entry < ENTRIES;
+    const bool wanted = exists && tile.holds_data(group);
+    Extremes<EXTREMES> found = {};
+    if (wanted) found = survey_share(tile, group, lane);
+#pragma unroll
+    for (u32 k = 0; k < EXTREMES; ++k) found.bits[k] = most_of_team(found.bits[k], by_warp[k]);
+    if (lane || !exists) return;
+    const auto operands = operands_of(entry, first, args);
+    if constexpr (FIND) {
+      const Terms terms = wanted ? find_terms(found, operands) : Terms{};
+      if (CAST) tile.table[entry] = terms;
+    } else if (wanted) {
+      raise_extremes(operands.at[TERMS], found);
     }
   });
 }
 
 // A target row: `head` elements up to a sector boundary, a `body` of whole sectors, and the rest.
 struct Row {
-  Place<LIMITS> place;
+  Spot spot;
+  Offset start;
   u32 length, head, body;
 
   DEVICE Row(u32 index, const Tile& tile, const char* dst, const Arguments& args) {
-    place = DstRows::row(index, args.dst_strides);
-    length = DstEnds::length(place, tile.written);
-    head = DST_ALIGNED ? 0 : u32(0 - (u64(dst) + place.global)) % SECTOR / sizeof(Dst);
+    spot = DstRows::place(index);
+    start = DstRows::offset<Offset>(index, args.dst_strides);
+    length = DstEnds::length(spot, tile.written);
+    head = DST_ALIGNED ? 0 : u32(0 - (u64(dst) + start)) % SECTOR / sizeof(Dst);
     body = DST_ALIGNED ? length : (most(length, head) - head) / PER_SECTOR * PER_SECTOR;
   }
+  DEVICE Offset offset(u32 column) const { return start + Offset(column * sizeof(Dst)); }
 };
 
-// LANES neighbouring threads share a row; the next ones take the next row.
-DEVICE void store_bodies(const Tile& tile, char* dst, const Arguments& args) {
-  constexpr u32 GROUPS = (DST_CHUNKS + LANES - 1) / LANES;
-  constexpr u32 UNROLL = ONE_PATTERN || sizeof(Dst) > 1 ? 8 : 2;  // Keeps compiles short.
-  each_item<THREADS, GROUPS * DST_ROWS * LANES, UNROLL>([&](u32 item) {
-    const Row row(item / LANES % DST_ROWS, tile, dst, args);
-    const u32 done = (item / (LANES * DST_ROWS) * LANES + item % LANES) * PER_CHUNK;
+// DST_LANES neighbouring threads share a row; the next ones take the next row.
+template <u32 UNROLL, class Work>
+DEVICE void each_chunk(const Tile& tile, const char* dst, const Arguments& args, Work work) {
+  constexpr u32 PER_STEP = DST_ROWS * DST_LANES, STEPS = (DST_CHUNKS + DST_LANES - 1) / DST_LANES;
+  each_item<THREADS, STEPS * PER_STEP, UNROLL>([&](u32 item) {
+    const Row row(item / DST_LANES % DST_ROWS, tile, dst, args);
+    const u32 done = (item / PER_STEP * DST_LANES + item % DST_LANES) * PER_CHUNK;
     if (done >= row.body) return;
-    const u32 first = row.head + done;
-    const auto place = [](const Place<LIMITS>& from, u32 first, u32 k) {
-      return Columns::column<DST_ALIGNED ? PER_CHUNK : GRAIN>(from, first, k);
-    };
-    Pack<Dst, PER_CHUNK> chunk = {};
+    work(row, row.head + done);
+  });
+}
+
+// Calls `take(k, element, spot)` for the chunk that starts at column `first`, a grain at a time.
+template <class Take> DEVICE void gather(const Tile& tile, const Row& row, u32 first, Take take) {
+  const auto spot = [](const Spot& from, u32 first, u32 k) {
+    return Columns::column<DST_ALIGNED ? PER_CHUNK : GRAIN>(from, first, k);
+  };
 #pragma unroll
-    for (u32 k = 0; k < PER_CHUNK; k += GRAIN) {
-      // Where all chunks have one pattern, the compiler folds it into the load instructions.
-      const char* const from =
-          ONE_PATTERN ? tile.at(place(row.place, first, 0).shared) + skewed(place({}, 0, k).shared)
-                      : tile.at(place(row.place, first, k).shared);
-      const auto grain = load_shared<Pack<Src, GRAIN>>(from);
+  for (u32 k = 0; k < PER_CHUNK; k += GRAIN) {
+    if (!tile.is_loaded(spot(row.spot, first, k))) continue;
+    // Where all chunks have one pattern, the compiler folds it into the load instructions.
+    const i32 distance = skewed(LEAD_IN + spot({}, 0, k).shared) - skewed(LEAD_IN);
+    const char* const from = ONE_PATTERN ? tile.element(spot(row.spot, first, 0)) + distance
+                                         : tile.element(spot(row.spot, first, k));
+    const auto grain = load_shared<Pack<Src, GRAIN>>(from);
 #pragma unroll
-      for (u32 g = 0; g < GRAIN; ++g)
-        chunk.set(k + g, tile.finish(grain.get(g), place(row.place, first, k + g)));
+    for (u32 g = 0; g < GRAIN; ++g) {
+      const Spot here = spot(row.spot, first, k + g);
+      if (tile.is_loaded(here)) take(k + g, grain.get(g), here);
     }
-    store_global(dst + (row.place.global + first * sizeof(Dst)), chunk);
+  }
+}
+
+DEVICE void store_element(const Tile& tile, char* dst, const Row& row, u32 column) {
+  const Spot spot = Columns::column<1>(row.spot, column, 0);
+  const bool data = tile.holds_data<PADDED_LIMITS>(spot);
+  store_global(dst + row.offset(column),
+               data ? convert(load_shared<Src>(tile.element(spot)), tile.terms(spot)) : Dst(0));
+}
+
+DEVICE void store_bodies(const Tile& tile, char* dst, const Arguments& args) {
+  each_chunk<DST_UNROLL>(tile, dst, args, [&](const Row& row, u32 first) {
+    Pack<Dst, PER_CHUNK> chunk = {};
+    gather(tile, row, first, [&](u32 k, Src element, const Spot& spot) {
+      chunk.set(k, tile.unless_padding(spot, convert(element, tile.terms(spot))));
+    });
+    store_global(dst + row.offset(first), chunk);
+  });
+}
+
+// A thread that meets a NaN stores its chunks a second time: see quick.cuh.
+template <class Encoder>
+DEVICE void store_bodies_quickly(const Tile& tile, char* dst, const Arguments& args) {
+  bool met_nan = false;
+  each_chunk<DST_UNROLL>(tile, dst, args, [&](const Row& row, u32 first) {
+    f32 values[PER_CHUNK * VALUES] = {};
+    gather(tile, row, first, [&](u32 k, Src element, const Spot& spot) {
+#pragma unroll
+      for (u32 half = 0; half < VALUES; ++half) {
+        const Value bits = Value(element >> (half * 8 * sizeof(Src) / VALUES));
+        values[k * VALUES + half] = tile.unless_padding(spot, quick_value(bits, tile.terms(spot)));
+      }
+    });
+#pragma unroll
+    for (const f32 value : values) met_nan |= value != value;
+    Pack<u32, 4> chunk;
+#pragma unroll
+    for (u32 k = 0; k < 4; ++k) chunk.words[k] = Encoder::word(values + k * Encoder::PER_WORD);
+    store_global(dst + row.offset(first), chunk);
+  });
+  if (!met_nan) return;
+  each_chunk<1>(tile, dst, args, [&](const Row& row, u32 first) {
+#pragma unroll 1
+    for (u32 k = 0; k < PER_CHUNK; ++k) store_element(tile, dst, row, first + k);
   });
 }
 
@@ -100,33 +241,41 @@ DEVICE void store_ends(const Tile& tile, char* dst, const Arguments& args) {
   each_item<THREADS, DST_ROWS * PER_SECTOR, 2>([&](u32 item) {
     const Row row(item / PER_SECTOR, tile, dst, args);
 #pragma unroll 1
-    for (u32 slot = item % PER_SECTOR; slot < row.length - row.body; slot += PER_SECTOR) {
-      const u32 column = slot < row.head ? slot : slot + row.body;
-      const auto place = Columns::column<1>(row.place, column, 0);
-      store_global(dst + (place.global + column * sizeof(Dst)),
-                   tile.finish(load_shared<Src>(tile.at(place.shared)), place));
-    }
+    for (u32 slot = item % PER_SECTOR; slot < row.length - row.body; slot += PER_SECTOR)
+      store_element(tile, dst, row, slot < row.head ? slot : slot + row.body);
   });
+}
+
+template <class Encoder> DEVICE void store_rows(const Tile& tile, char* dst, const Arguments& args) {
+  if constexpr (Encoder::PER_WORD != 0) store_bodies_quickly<Encoder>(tile, dst, args);
+  else store_bodies(tile, dst, args);
+  if constexpr (!DST_ALIGNED) store_ends(tile, dst, args);
+}
+
+// Where every tile has the same room, the compiler may count on it.
+DEVICE u32 room(i64 from_origin, u32 fixed) {
+  return fixed == FAR ? u32(most(least(from_origin, i64(FAR)), 0LL)) : fixed;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 transfer(const char* __restrict__ src, char* __restrict__ dst, const Arguments args) {
-  __shared__ Pack<u32, 4> storage[SHARED_BYTES / CHUNK];
-  const auto origin = locate(args.grid, u32(blockIdx.x));
-  Tile tile;
-  tile.shared = (char*)storage;
+  __shared__ Terms table[ENTRIES];
+  const auto origin = locate(args.grid, args.operands, u32(blockIdx.x));
+  Tile tile = {shared_memory<SHARED_BYTES, SHARED_WITH_LAUNCH>(), table};
   tile.phase = SRC_ALIGNED ? 0 : (u64(src) + origin.src) % CHUNK;
 #pragma unroll
   for (u32 b = 0; b < LIMITS; ++b) {
-    tile.valid[b] = i32(most(least(origin.valid[b], FAR), 0LL));
-    tile.written[b] = i32(most(least(origin.written[b], FAR), 0LL));
+    tile.valid[b] = room(origin.valid[b], FixedValid::at(b));
+    tile.written[b] = room(origin.written[b], FixedWritten::at(b));
   }
-  if ((SRC_ALIGNED || origin.src >= CHUNK) && origin.src + args.tile_reach <= args.src_nbytes)
+  if (origin.src >= args.least_origin && origin.src <= args.greatest_origin)
     load_rows<false>(tile, src, origin.src, args);
   else
     load_rows<true>(tile, src, origin.src, args);
+  if constexpr (TERMS && !MEASURE) load_table(tile, origin.operands, args);
   await_copies();
   __syncthreads();
-  store_bodies(tile, dst + origin.dst, args);
-  if constexpr (!DST_ALIGNED) store_ends(tile, dst + origin.dst, args);
+  if constexpr (MEASURE) measure_groups(tile, origin.operands, args);
+  if constexpr (MEASURE && CAST) __syncthreads();
+  if constexpr (CAST) store_rows<Encoder>(tile, dst + origin.dst, args);
 }

@@ -1,6 +1,7 @@
 """Run the kernels' own text on the CPU, with their production geometry and arguments."""
 
 import ctypes
+import itertools
 import os
 import struct
 import subprocess
@@ -72,17 +73,29 @@ class Program(_Build):
         self._process.communicate()
         self._folder.cleanup()
 
-    def run(self, launch, src, dst, phases=(0, 0)):
-        """The bytes of `dst` afterwards. The buffers start `phases` bytes past an alignment."""
+    def run(self, launch, src, dst, phases=(0, 0), operands=()):
+        """The bytes of `dst` afterwards. The two buffers start `phases` bytes past an alignment.
+
+        The `operands`, with the extremes last, are changed in place.
+        """
         process, (kernel, blocks, words) = self._process, launch
-        process.stdin.write(struct.pack("4q", self._index[kernel], kernel.threads, 0, blocks))
-        for lead, array in zip((0, *phases), (np.array(words, np.uint64), src, dst), strict=True):
+        operands = operands or [np.zeros(1, np.uint8)]
+        job = self._index[kernel], kernel.threads, 0, blocks, len(operands)
+        process.stdin.write(struct.pack("5q", *job))
+        arrays = np.array([*words, *[0] * len(operands)], np.uint64), src, dst, *operands
+        for lead, array in itertools.zip_longest((0, *phases), arrays, fillvalue=0):
             process.stdin.write(struct.pack("2q", lead, array.nbytes) + array.tobytes())
         process.stdin.flush()
-        result = process.stdout.read(dst.nbytes)
-        if len(result) < dst.nbytes:
-            raise KernelFault(process.stderr.read().decode()[:3000])
-        return np.frombuffer(result, dst.dtype)
+        result = self._read_like(dst)
+        for operand in operands:
+            operand[...] = self._read_like(operand)
+        return result
+
+    def _read_like(self, array):
+        data = self._process.stdout.read(array.nbytes)
+        if len(data) < array.nbytes:
+            raise KernelFault(self._process.stderr.read().decode()[:3000])
+        return np.frombuffer(data, array.dtype)
 
 
 def _can_fix_addresses():
@@ -101,7 +114,10 @@ class Library(_Build):
         self._folder.cleanup()
 
     def run(self, kernel, blocks, words, src, dst, trace=0):
-        """Run a range of blocks between two addresses, and return up to `trace` accesses."""
+        """Run a range of blocks between two addresses, and return up to `trace` accesses.
+
+        The `words` end with the addresses of the operands and the extremes.
+        """
         arguments, accesses = np.array(words, np.uint64), np.empty(trace, ACCESS)
         job = (self._index[kernel], kernel.threads, blocks.start, blocks.stop, src, dst)
         with self._lock:

@@ -17,6 +17,7 @@ static void* run_thread(void* index) {
   for (int64_t block = job.first_block; block < job.last_block; ++block) {
     blockIdx.x = block;
     synchronised = false;
+    current_round = 0;
     next_round();
     KERNELS[job.kernel](job.src, job.dst, job.arguments);
     if (synchronised) pthread_barrier_wait(&barrier);  // The next block reuses shared memory.
@@ -59,14 +60,20 @@ struct Buffer {
   }
 };
 
+// Each job comes with a count of operands, whose addresses end its arguments.
 int main() {
-  for (Job next; fread(&next, 8, 4, stdin) == 4;) {
-    const Buffer arguments, src, dst;
+  int64_t count;
+  for (Job next; fread(&next, 8, 4, stdin) == 4 && fread(&count, 8, 1, stdin) == 1;) {
+    const Buffer arguments, src, dst, *const operands = new Buffer[count];
+    char** const addresses = (char**)(arguments.memory + arguments.size) - count;
+    for (int64_t k = 0; k < count; ++k) addresses[k] = operands[k].memory;
     next.arguments = arguments.memory;
     next.src = src.memory + src.lead;
     next.dst = dst.memory + dst.lead;
     run(&next, nullptr, 0);
     fwrite(next.dst, 1, dst.size, stdout);
+    for (int64_t k = 0; k < count; ++k) fwrite(operands[k].memory, 1, operands[k].size, stdout);
     fflush(stdout);
+    delete[] operands;
   }
 }

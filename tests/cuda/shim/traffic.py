@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilecast_kernels.cuda.families import plan_launch
+from tests.cuda.inputs import operand_size
+from tilecast_kernels.cuda.families import plan_launches
 
 _WARP, _SECTOR, _BANKS, _WORD = 32, 32, 32, 4
 
@@ -17,11 +18,22 @@ class Traffic(NamedTuple):
 
 
 def measure(library, step):
-    """For a step whose kernel `library` holds. A byte fetched twice is wanted once."""
-    kernel, blocks, words = plan_launch(step)
+    """For a step of one launch, whose kernel `library` holds. A byte fetched twice is wanted once.
+
+    Operands are left out: they are few, and neighbouring tiles share their sectors.
+    """
+    ((kernel, blocks, words),) = plan_launches(step)
     src, dst = (_aligned(nbytes) for nbytes in (step.src_nbytes, step.dst_nbytes))
+    operands = [
+        np.ones(operand_size(step, index), term.dtype.numpy)
+        for index, term in enumerate(step.cast.terms)
+    ]
+    words = *words, *(operand.ctypes.data for operand in operands), 0
     room = 3 * (step.nest.src_size + step.nest.dst_size)
     trace = library.run(kernel, range(blocks), words, src.ctypes.data, dst.ctypes.data, room)
+    for operand in operands:
+        offsets = trace["address"] - operand.ctypes.data
+        trace = trace[(offsets < 0) | (offsets >= operand.nbytes)]
     loads, stores, reads, writes = (trace[trace["kind"] == kind] for kind in range(4))
     return Traffic(_used(loads), _used(stores), passes(reads), passes(writes))
 

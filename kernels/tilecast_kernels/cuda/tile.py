@@ -1,34 +1,32 @@
-"""Cut a nest into tiles whose rows are long in the source and in the target alike."""
+"""A tile: the part of a nest that one block takes, as rows of the source and of the target."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilecast_kernels.arithmetic import ceil_div, round_up
-from tilecast_kernels.cuda.launch import CHUNK, NO_BOUND, SECTOR, all_multiples
+from tilecast_kernels.cuda.casts import terms_nbytes
+from tilecast_kernels.cuda.launch import CHUNK, NO_BOUND, SECTOR, all_multiples, operand_steps
+from tilecast_kernels.lazy import cached_property
 from tilecast_kernels.nest import Bound
 from tilecast_kernels.program import Step
 
 # Positions within a tile have 32 bits. With units up to MAX_UNIT they stay below FAR.
 FAR = 1 << 30
 MAX_UNIT = 1 << 14
-# Leaves room for eight blocks or more on a multiprocessor, with all their loads in flight.
-_USUAL_BYTES = 24 << 10
-# A row that starts within a sector wastes one, so such a tile may grow until its rows are long.
-_LARGEST_BYTES = 42 << 10
-_LONG_ROW_BYTES = 512
-# Longer loops get a power of two, so that their extent stays out of the kernel's source.
-_LONGEST_WHOLE_LOOP = 256
+# A longer extent stays out of a kernel's source, so that a new one compiles nothing.
+LONGEST_CONSTANT = 256
 
 
 class Cut(NamedTuple):
     """A loop of the nest, of which a tile takes `size` steps. Strides count elements."""
 
     size: int
+    loaded: int  # Fewer than `size` where the rest is padding in every tile.
     extent: int
     src_stride: int
     dst_stride: int
+    operand_steps: tuple[int, ...]  # In bytes.
     weights: tuple[int, ...]  # How far a step advances each limit.
 
     @property
@@ -50,11 +48,8 @@ class Rows(NamedTuple):
     along: list[Cut]
     across: list[Cut]
     length: int
+    height: int
     ends: list[End]
-
-    @property
-    def height(self) -> int:
-        return math.prod(cut.size for cut in self.across)
 
 
 class Tiling:
@@ -72,33 +67,69 @@ class Tiling:
                 limits.append(Bound(loop.extent, loop.extent))
         self.step = step
         self.limits = limits or [NO_BOUND]
-        self.cuts = [
-            Cut(size, *loop[:3], tuple(weight.get(index, 0) for index in range(len(self.limits))))
+        cuts = [
+            Cut(
+                size=size,
+                loaded=size,
+                extent=loop.extent,
+                src_stride=loop.src_stride,
+                dst_stride=loop.dst_stride,
+                operand_steps=operand_steps(step, loop),
+                weights=tuple(weight.get(index, 0) for index in range(len(self.limits))),
+            )
             for loop, size, weight in zip(loops, sizes, weights, strict=True)
-        ][::-1]
+        ]
+        # For each limit, the room that every tile has, or FAR where that is not a constant.
+        self.fixed = [_fixed(limit, index, cuts) for index, limit in enumerate(self.limits)]
+        self.cuts = [cut._replace(loaded=self._loaded(cut)) for cut in reversed(cuts)]
+        self.inside = [cut for cut in self.cuts if cut.size > 1]
 
-    @functools.cached_property
+    def _loaded(self, cut: Cut) -> int:
+        """Leaving padding out costs the gather a test, so it has to save half the loop."""
+        for limit, fixed, weight in zip(self.limits, self.fixed, cut.weights, strict=True):
+            if weight and fixed.valid < limit.written:
+                steps = max(ceil_div(fixed.valid, weight), 1)
+                if 2 * steps <= cut.size:
+                    return steps
+        return cut.size
+
+    @cached_property
     def src(self) -> Rows:
         """A source row may have short gaps and overlaps, since reading more does no harm."""
         gap = SECTOR // self.step.cast.src.itemsize
         along: list[Cut] = []
         length, ends = 1, [End()] * len(self.limits)
-        for cut in sorted(self._inside(), key=lambda cut: cut.src_stride):
-            if cut.src_stride >= length + gap:
+        for cut in sorted(self.inside, key=lambda cut: abs(cut.src_stride)):
+            stride = cut.src_stride
+            if abs(stride) >= length + gap:
                 break
-            if cut.src_stride:
-                ends = [End(w, cut.src_stride, length) if w else End() for w in cut.weights]
+            if stride:  # A limit on a reversed loop would cut the row's start, so that is read too.
+                ends = [End(w, stride, length) if w and stride > 0 else End() for w in cut.weights]
             along.append(cut)
-            length += (cut.size - 1) * cut.src_stride
-        return Rows(along, [cut for cut in self._inside() if cut not in along], length, ends)
+            length += (cut.loaded - 1) * abs(stride)
+        across = [cut for cut in self.inside if cut not in along]
+        return Rows(along, across, length, math.prod(cut.loaded for cut in across), ends)
 
-    @functools.cached_property
+    @property
+    def lead_in(self) -> int:
+        """How many elements of a source row come before its first point: some, after a flip."""
+        return sum((cut.loaded - 1) * max(-cut.src_stride, 0) for cut in self.src.along)
+
+    @property
+    def entries(self) -> list[Cut]:
+        """The loops of the table of terms."""
+        return [cut for cut in self.inside if any(cut.operand_steps)]
+
+    @property
+    def table_nbytes(self) -> int:
+        return math.prod(cut.loaded for cut in self.entries) * terms_nbytes(self.step.cast)
+
+    @cached_property
     def dst(self) -> Rows:
         """A target row is exact: what it writes is one unbroken run from its start."""
-        inside = self._inside()
         along: list[Cut] = []
         length, ends = 1, dict[int, End]()
-        for cut in inside:
+        for cut in self.inside:
             stride = cut.dst_stride
             if stride == self._fixed_length(ends, along):
                 ends = {}
@@ -111,11 +142,9 @@ class Tiling:
                     ends.setdefault(index, End(weight, stride, stride))
             along.append(cut)
             length = cut.size * stride
-        across = sorted(inside[len(along) :], key=lambda cut: cut.src_stride)
-        return Rows(along, across, length, [ends.get(i, End()) for i in range(len(self.limits))])
-
-    def _inside(self) -> list[Cut]:
-        return [cut for cut in self.cuts if cut.size > 1]
+        across = sorted(self.inside[len(along) :], key=lambda cut: abs(cut.src_stride))
+        every_end = [ends.get(index, End()) for index in range(len(self.limits))]
+        return Rows(along, across, length, math.prod(cut.size for cut in across), every_end)
 
     def _ends_within(self, cut: Cut, index: int) -> bool:
         """Whether a limit can let a tile write some steps of this loop and not the others."""
@@ -140,54 +169,15 @@ class Tiling:
         span = self.src.length * itemsize + (0 if aligned else CHUNK - itemsize) + pad
         for cut in self.src.across:
             strides[cut] = span + (cut.src_stride * itemsize - span) % CHUNK
-            span = cut.size * strides[cut]
+            span = cut.loaded * strides[cut]
         return strides, round_up(span, CHUNK)
 
     @property
-    def footprint(self) -> int:
-        """Bytes of shared memory, or of target where that is the greater load on a block."""
-        _, shared = self.shared_strides(aligned=False)
-        return max(shared, self.dst.height * self.dst.length * self.step.cast.dst.itemsize)
+    def shared_nbytes(self) -> int:
+        """Before the rows are spread over the banks."""
+        return self.shared_strides(aligned=False)[1] + self.table_nbytes
 
 
-class _Side(NamedTuple):
-    order: list[int]  # Of the loops, by stride.
-    strides: list[int]  # In bytes.
-    phase: int
-
-
-def choose_tiling(step: Step, src_phase: int, dst_phase: int) -> Tiling:
-    """Keep doubling the rows of whichever side has the shorter ones."""
-    loops, cast = step.nest.loops, step.cast
-    sides = []
-    for strides, phase in (
-        ([loop.dst_stride * cast.dst.itemsize for loop in loops], dst_phase),
-        ([loop.src_stride * cast.src.itemsize for loop in loops], src_phase),
-    ):
-        order = sorted((i for i in range(len(loops)) if strides[i]), key=strides.__getitem__)
-        sides.append(_Side(order, strides, phase))
-    sizes = [1] * len(loops)
-    while grown := _grow(step, sides, sizes):
-        sizes = grown
-    return Tiling(step, sizes)
-
-
-def _grow(step: Step, sides: list[_Side], sizes: list[int]) -> list[int] | None:
-    loops, options = step.nest.loops, []
-    for order, strides, phase in sides:
-        run = strides[order[0]]
-        for place, index in enumerate(order):
-            run *= min(sizes[index], loops[index].extent)
-            if sizes[index] < loops[index].extent:
-                ragged = math.gcd(phase, *(strides[i] for i in order[place + 1 :])) % SECTOR != 0
-                roomy = ragged and run < _LONG_ROW_BYTES
-                options.append((run / 3 if ragged else run, index, roomy))
-                break
-    for _, index, roomy in sorted(options):
-        size, extent = sizes[index], loops[index].extent
-        whole = [extent] if extent <= min(3 * size, _LONGEST_WHOLE_LOOP) else []
-        for larger in (*whole, 2 * size):
-            grown = [*sizes[:index], larger, *sizes[index + 1 :]]
-            if Tiling(step, grown).footprint <= (_LARGEST_BYTES if roomy else _USUAL_BYTES):
-                return grown
-    return None
+def _fixed(limit: Bound, index: int, cuts: Sequence[Cut]) -> Bound:
+    moves = any(cut.weights[index] and cut.tiles > 1 for cut in cuts)
+    return Bound(*(FAR if room and (moves or room > LONGEST_CONSTANT) else room for room in limit))
