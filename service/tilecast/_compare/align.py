@@ -1,229 +1,186 @@
 """Bring two tensors to one plain layout, each lending the other what its file does not say."""
 
-import contextlib
 import dataclasses
 import math
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from tilecast._ascend.dump import DumpTensor
-from tilecast._ascend.readings import ambiguity, dump_readings, readings, without_ones
-from tilecast._buffers import Array
-from tilecast._dtypes import parse_dtype, stored_dtype
+from tilecast._ascend.readings import Reading, ambiguity, dump_readings, readings, without_ones
+from tilecast._compare.sources import FileSource
+from tilecast._compare.subject import Subject
 from tilecast._engine.conversion import Conversion, conversion_for
-from tilecast._engine.run import execute
-from tilecast._errors import TilecastError
-from tilecast._files import disk
-from tilecast._files.opening import TensorFile, undescribed
-from tilecast._files.tensor import (
-    is_blocked,
-    naming,
-    plan_for_tensor,
-    read_values,
-    with_recorded_layout,
-)
-from tilecast._formats.record import NpyTensor, Tensor
+from tilecast._errors import invalid_parameter, with_context
+from tilecast._files.opening import undescribed
+from tilecast._files.tensor import is_blocked, with_recorded_layout
 from tilecast._layouts.catalogue import PLAIN_AXES
+from tilecast._layouts.model import Gaps
 from tilecast._layouts.parse import parse_format
-from tilecast._planner.request import Request, describing
+from tilecast._planner.request import Request
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, shape_mismatch, show_shape
-from tilecast_kernels.dtypes import DType
 
 
-@dataclass
-class Side:
-    """`request` describes this side as the source of a transfer, and is filled in as we learn."""
-
-    role: str  # ACTUAL or GOLDEN.
-    file: TensorFile
-    tensor: Tensor
-    request: Request
-    borrows_order: bool = False  # Its plain format is only the other side's.
-
-    @property
-    def flag_prefix(self) -> str:
-        return "--src" if self.role == "ACTUAL" else "--dst"
-
-    @property
-    def format(self) -> str:
-        return self.request.src_format or "ND"
-
-    @property
-    def shape(self) -> Shape | None:
-        """As stored."""
-        return self.tensor.shape if self.request.src_shape is None else self.request.src_shape
-
-    @property
-    def dtype(self) -> DType:
-        named = self.request.src_dtype
-        if isinstance(self.tensor, NpyTensor):
-            return stored_dtype(self.tensor.header.dtype, named)
-        return parse_dtype(named or self.tensor.dtype)
-
-    def learn(self, **facts: Any) -> None:
-        self.request = self.request._replace(**facts)
-
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        try:
-            with (
-                disk.accessing(self.file.path, "read"),
-                naming(self.tensor),
-                describing(self.request),
-            ):
-                yield
-        except TilecastError as error:
-            if self.role == "GOLDEN":  # The planner sees it as a source, but its flags are dst_*.
-                for word in ("format", "dtype", "shape"):
-                    error.detail = error.detail.replace(f"src_{word}", f"dst_{word}")
-                    error.hint = error.hint and error.hint.replace(f"src_{word}", f"dst_{word}")
-            raise
-
-    def plan_to(self, format: str, shape: Shape | None = None) -> Conversion:
-        """A stored shape that the user gives may regroup the extents that the file has."""
-        request = self.request._replace(src_format=self.format, dst_format=format, dst_shape=shape)
-        tensor, stated = self.tensor, request.src_shape
-        if (
-            stated is not None
-            and tensor.shape is not None
-            and math.prod(stated) == math.prod(tensor.shape)
-        ):
-            tensor = dataclasses.replace(tensor, shape=stated)
-        with self.reading():
-            return plan_for_tensor(tensor, request)
-
-    def run(self, conversion: Conversion) -> Array:
-        with self.reading():
-            values = read_values(self.tensor, self.file.data, conversion.src)
-            values = values.view(self.dtype.numpy).reshape(conversion.src.shape)
-            return (
-                values
-                if conversion.src == conversion.dst
-                else np.asarray(execute(conversion, values)[0])
-            )
-
-    def flat(self) -> Array:
-        """Every stored value, whatever layout they are in."""
-        count = (
-            self.tensor.nbytes * 8 // self.dtype.bits
-            if self.shape is None
-            else math.prod(self.shape)
-        )
-        stored = conversion_for(Request(src_dtype=self.dtype.name, src_shape=(count,))).src
-        return read_values(self.tensor, self.file.data, stored).view(self.dtype.numpy).reshape(-1)
+def described(actual: Subject, golden: Subject) -> tuple[Subject, Subject]:
+    """Both, with their dtypes and formats settled."""
+    actual, golden = (_with_its_record(_after_its_header(each)) for each in (actual, golden))
+    actual = _with_a_dtype(actual, None)
+    golden = _with_a_dtype(golden, actual.dtype.name)  # As dst_dtype defaults everywhere.
+    actual = _with_a_format(actual, golden)
+    golden = _with_a_format(golden, actual)
+    return _with_its_original_shape(actual), _with_its_original_shape(golden)
 
 
-def describe(actual: Side, golden: Side) -> None:
-    """Settle both dtypes and formats."""
-    for side in (actual, golden):
-        with side.reading():
-            if side.tensor.format != "ND":  # Which says nothing.
-                side.request = with_recorded_layout(side.tensor, side.request)
-    for side, other in ((actual, golden), (golden, actual)):
-        with side.reading():
-            if side.file.kind == "raw" and side.request.src_dtype is None:
-                # As dst_dtype defaults to src_dtype everywhere.
-                if side is actual:
-                    raise undescribed(side.file, "--src-dtype")
-                side.learn(src_dtype=other.dtype.name)
-            _ = side.dtype
-    for side, other in ((actual, golden), (golden, actual)):
-        if side.request.src_format is None and other.request.src_format is not None:
-            side.learn(src_format=_format_beside(side, other))
-    for side in (actual, golden):
-        if (
-            isinstance(side.tensor, DumpTensor)
-            and is_blocked(side.format)
-            and side.request.logical_shape is None
-        ):
-            shapes = {r.logical_shape for r in dump_readings(side.tensor, side.request)}
-            side.learn(logical_shape=shapes.pop() if len(shapes) == 1 else None)
+def _after_its_header(subject: Subject) -> Subject:
+    source, offset = subject.source, subject.known.offset
+    if offset is None:
+        return subject
+    if not (isinstance(source, FileSource) and subject.is_raw):
+        parameter = subject.parameter("offset")
+        detail = f"{parameter} is for raw bytes, but this file says where its values are."
+        with source.named():
+            raise invalid_parameter(parameter, detail, "Leave it out.")
+    rest = dataclasses.replace(
+        source.tensor, start=offset, nbytes=max(0, source.tensor.nbytes - offset)
+    )
+    return dataclasses.replace(subject.knowing(offset=0), source=FileSource(source.file, rest))
 
 
-def _format_beside(side: Side, other: Side) -> str:
-    """A side with no layout has the other's, or is the plain tensor that packs to the other."""
-    shape, tensor = side.shape, other.tensor
-    recorded = shape is not None and tensor.original.shape == shape
-    recorded = recorded and not is_blocked(tensor.original.format)
-    if recorded and (order := tensor.original.format):
+def _with_its_record(subject: Subject) -> Subject:
+    with subject.refusing():
+        request = with_recorded_layout(subject.tensor, subject.request)
+    if subject.tensor.format in (None, "ND"):  # Which says nothing.
+        return subject
+    return subject.knowing(format=request.src_format, logical_shape=request.logical_shape)
+
+
+def _with_a_dtype(subject: Subject, default: str | None) -> Subject:
+    source = subject.source
+    if isinstance(source, FileSource) and subject.is_raw and not subject.known.dtype:
+        if default is None:
+            with source.named():
+                raise undescribed(source.file, "--src-dtype")
+        subject = subject.knowing(dtype=default)
+    with subject.refusing():
+        _ = subject.dtype
+    return subject
+
+
+def _with_its_original_shape(subject: Subject) -> Subject:
+    packed_dump = isinstance(subject.tensor, DumpTensor) and is_blocked(subject.format)
+    if not packed_dump or subject.known.logical_shape is not None:
+        return subject
+    shapes = {reading.logical_shape for reading in dump_readings(subject.tensor, subject.request)}
+    return subject.knowing(logical_shape=shapes.pop()) if len(shapes) == 1 else subject
+
+
+def _with_a_format(subject: Subject, other: Subject) -> Subject:
+    """A tensor with no layout has the other's, or is the plain tensor that packs to the other."""
+    if other.known.format is None:
+        return subject
+    if subject.known.format is not None:
+        return _with_every_axis(subject, other)
+    shape, original = subject.shape, other.tensor.original
+    # Gaps belong to a buffer, so only one of the same length has the other's.
+    lent = (
+        other.format
+        if shape is None and subject.held_count == other.held_count
+        else _dense(other.format)
+    )
+    recorded = shape is not None and original.shape == shape and not is_blocked(original.format)
+    if recorded and original.format:
         # A dump's order may be a default that fits no such shape, and is only one of the readings.
-        fits = len(order) == len(shape or ()) and not is_blocked(other.format)
-        if fits or not isinstance(tensor, DumpTensor):
-            return order
+        fits = len(original.format) == len(shape or ()) and not is_blocked(other.format)
+        if fits or not isinstance(other.tensor, DumpTensor):
+            return subject.knowing(format=original.format)
     if not is_blocked(other.format):
-        alike = shape is None or other.shape is None or len(shape) in (1, len(other.shape))
-        side.borrows_order = alike
-        return other.format if alike else "ND"
+        if shape is None or other.shape is None or len(shape) in (1, len(other.shape)):
+            return dataclasses.replace(subject.knowing(format=lent), borrows_order=True)
+        return subject.knowing(format="ND")
     if shape is None or (shape == other.shape and not recorded):
-        side.learn(logical_shape=side.request.logical_shape or other.request.logical_shape)
-        return other.format
-    flat = tensor.nbytes * 8 // other.dtype.bits
-    source = other.request._replace(src_dtype=other.dtype.name, src_shape=other.shape or (flat,))
-    found = readings(source, shape, tensor.original.format if recorded else None)
+        logical = subject.known.logical_shape or other.known.logical_shape
+        return subject.knowing(format=lent, logical_shape=logical)
+    found = _readings(other, shape, original.format if recorded else None)
     if len(found) > 1:
-        flags = " or ".join(dict.fromkeys(f"{side.flag_prefix}-format {r.format}" for r in found))
-        with side.reading():
-            raise ambiguity(f"{side.role}'s shape", shape, found, f"Give {flags}.")
-    if found:
-        side.learn(src_shape=found[0].shape)
-    return found[0].format if found else "ND"
+        choices = (subject.spell(**{subject.parameter("format"): each.format}) for each in found)
+        hint = f"Give {' or '.join(dict.fromkeys(choices))}."
+        with subject.source.named():
+            raise ambiguity(f"{subject.role}'s shape", shape, found, hint)
+    if not found:
+        return subject.knowing(format="ND")
+    return subject.knowing(format=found[0].format, shape=found[0].shape)
 
 
-def lead_and_follower(actual: Side, golden: Side) -> tuple[Side, Side]:
-    """The side that says the most about the unpadded shape leads; GOLDEN wins a tie."""
+def _with_every_axis(subject: Subject, other: Subject) -> Subject:
+    """Among a model's NCHW layers, the last are often saved as (N, C)."""
+    layout, shape = parse_format(subject.format), subject.shape
+    short = shape is not None and 1 < len(shape) < len(layout.axes)
+    if not (short and layout.named and not layout.blocked and is_blocked(other.format)):
+        return subject
+    found = [r for r in _readings(other, shape or (), layout.name) if r.format == layout.name]
+    return subject.knowing(shape=found[0].shape) if len(found) == 1 else subject
 
-    def knowledge(side: Side) -> int:
-        shape = None if is_blocked(side.format) else side.shape
+
+def _readings(packed: Subject, plain: Shape, order: str | None) -> list[Reading]:
+    stored = packed.shape or (None if packed.is_buffer else (packed.held_count,))
+    source = packed.request._replace(src_dtype=packed.dtype.name, src_shape=stored)
+    return readings(source, plain, order)
+
+
+def _dense(format: str) -> str:
+    layout = parse_format(format)
+    return dataclasses.replace(layout, gaps=Gaps()).text if any(layout.gaps) else format
+
+
+def lead_and_follower(actual: Subject, golden: Subject) -> tuple[Subject, Subject]:
+    """The one that says the most about the unpadded shape leads; GOLDEN wins a tie."""
+
+    def knowledge(subject: Subject) -> int:
+        blocked = is_blocked(subject.format)
+        shape = None if blocked else subject.shape
         if shape is not None and len(shape) != 1:
             return 3
-        if side.request.logical_shape is not None and is_blocked(side.format):
+        if subject.known.logical_shape is not None and blocked:
             return 2
         return int(shape is not None)
 
     return (golden, actual) if knowledge(golden) >= knowledge(actual) else (actual, golden)
 
 
-def plan_lead(lead: Side, follower: Side) -> Conversion:
+def plan_lead(lead: Subject, follower: Subject) -> Conversion:
     """To the plain layout in which the two are compared."""
-    if lead.shape is None and lead.request.logical_shape is None:
-        lead.learn(logical_shape=follower.request.logical_shape)
-        if lead.request.logical_shape is None and lead.format == "ND":
-            lead.learn(src_shape=(lead.tensor.nbytes * 8 // lead.dtype.bits,))
-    if not is_blocked(lead.format):
-        return lead.plan_to(lead.format)
-    if lead.request.logical_shape is None:
-        lead.learn(logical_shape=follower.request.logical_shape)
-    try:
-        return lead.plan_to(canonical_order(lead.format))
-    except TilecastError as error:
-        if error.code == "unresolved_shape":  # Here dst_shape would be GOLDEN's stored shape.
-            error.hint = re.sub("dst_shape.* or ", "", error.hint or "")
-        raise
+    blocked = is_blocked(lead.format)
+    if lead.known.logical_shape is None and (blocked or lead.shape is None):
+        lead = lead.knowing(logical_shape=follower.known.logical_shape)
+    if lead.format == "ND" and lead.shape is None and lead.known.logical_shape is None:
+        lead = lead.knowing(shape=(lead.held_count,))
+    if not blocked:
+        return lead.plan_to(_dense(lead.format))
+    # With no plain target, the planner asks for logical_shape alone, should it lack the shape.
+    lead.plan_to(lead.format)
+    return lead.plan_to(_canonical_order(lead.format))
 
 
-def plan_follower(follower: Side, frame: Descriptor, lead: Side) -> Conversion:
+def plan_follower(follower: Subject, frame: Descriptor, lead: Subject) -> Conversion:
     if not is_blocked(follower.format) and (shape := follower.shape) is not None:
-        with follower.reading():
-            toward = Request(frame.format, follower.format, frame.dtype, src_shape=frame.shape)
+        with follower.source.named():
+            toward = Request(
+                frame.format, _dense(follower.format), frame.dtype, src_shape=frame.shape
+            )
             expected = conversion_for(toward).dst.shape
             if without_ones(shape) != without_ones(expected) and shape != (math.prod(expected),):
-                raise shape_mismatch(
+                error = shape_mismatch(
                     f"{follower.role} has the shape {show_shape(shape)}, but to match "
                     f"{lead.role} it needs {show_shape(expected)}.",
                     expected,
                     shape,
-                    "If their layouts differ, give --src-format and --dst-format.",
+                    "If their layouts differ, give src_format and dst_format.",
                 )
-        follower.learn(src_shape=expected)
+                raise with_context(error, "compare")
+        if shape != expected:
+            follower = follower.knowing(shape=expected)
     return follower.plan_to(frame.format, frame.shape)
 
 
-def canonical_order(format: str) -> str:
+def _canonical_order(format: str) -> str:
     """The plain layout with the same axes, in logical order."""
     layout = parse_format(format)
     plain = layout.named and layout.axes in PLAIN_AXES

@@ -1,16 +1,22 @@
-"""How far apart two arrays of one shape are. They are read in batches, whatever their size."""
+"""How far apart two tensors of one shape are."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from tilecast._buffers import Array
-from tilecast_kernels.dtypes import DType
+from tilecast._compare.values import Values, fits_float32, wide_dtype, widened
+from tilecast._dispatch import unavailable_reason
+from tilecast._files.reading import Scratch
+from tilecast_kernels.lazy import no_fork
+from tilecast_kernels.threads import allowed_threads, run_together
 
-_BATCH = 1 << 15
-_LEAST_RTOL, _LEAST_ATOL = 1e-5, 1e-8  # As in numpy.allclose.
+_BAND = 1 << 19  # Values that a thread reads at a time.
+_NUMPY_BATCH = 1 << 14  # Values whose float64 temporaries stay in the cache.
+_KERNEL_MIN_SIZE = 1 << 16  # A smaller tensor is not worth loading LLVM for.
+_per_thread = threading.local()
 
 
 class Tolerance(NamedTuple):
@@ -18,38 +24,55 @@ class Tolerance(NamedTuple):
     atol: float
 
 
-def default_tolerance(*dtypes: DType) -> Tolerance:
-    """One step of the coarser float, among normal values and among subnormal ones."""
-    # One step of a scale would be a factor of two.
-    formats = [dtype.component.floating for dtype in dtypes if dtype.component.kind == "float"]
-    if not formats:
-        return Tolerance(0.0, 0.0)
-    return Tolerance(
-        max(_LEAST_RTOL, *(2.0**-each.mantissa_bits for each in formats)),
-        max(_LEAST_ATOL, *(2.0 ** (1 - each.bias - each.mantissa_bits) for each in formats)),
-    )
-
-
 class Measures(NamedTuple):
-    """The errors and the cosine are over the places where both values are finite."""
+    """The errors, the sizes and the cosine are over the places where both values are finite."""
 
     size: int
+    finite: int
     mismatches: int
+    non_finite_mismatches: int  # Where a NaN or an infinity is not met by its like.
     max_abs_error: float
     max_rel_error: float  # Where the golden value is not zero.
+    actual_rms: float
+    golden_rms: float
     rms_error: float
     cosine_similarity: float | None  # None where either side is all zeros.
-    nans: list[int]  # In actual, and in golden.
-    infinities: list[int]
+    nans: tuple[int, int]  # In actual, and in golden.
+    infinities: tuple[int, int]
     worst: list[int]  # The flat places of the largest mismatches, the largest first.
 
+    @property
+    def relative_error(self) -> float | None:
+        """Of the L2 norms. None where no two values are finite."""
+        if not self.finite:
+            return None
+        if not self.golden_rms:
+            return math.inf if self.rms_error else 0.0
+        return self.rms_error / self.golden_rms
 
-def wide_dtype(*dtypes: np.dtype[Any]) -> type[np.generic]:
-    if any(dtype.kind == "c" for dtype in dtypes):
-        return np.complex128
-    # float64 would make neighbours of 2^53 equal.
-    long = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
-    return np.longdouble if long else np.float64
+    @property
+    def sqnr_db(self) -> float | None:
+        error = self.relative_error
+        if error is None:
+            return None
+        return 0.0 - 20 * math.log10(error) if error else math.inf
+
+
+class _Tally(NamedTuple):
+    """Of one run of values."""
+
+    start: int
+    finite: int
+    mismatches: int
+    max_abs_error: float
+    max_rel_error: float
+    # Actual, golden and the error are each divided by a unit, so that squares cannot overflow.
+    units: tuple[float, ...]
+    squares: tuple[float, ...]
+    product: float
+    non_finite_mismatches: int = 0
+    nans: tuple[int, ...] = (0, 0)
+    infinities: tuple[int, ...] = (0, 0)
 
 
 def distances(actual: Array, golden: Array, tolerance: Tolerance) -> tuple[Array, Array]:
@@ -63,69 +86,169 @@ def distances(actual: Array, golden: Array, tolerance: Tolerance) -> tuple[Array
         return error, error > tolerance.atol + tolerance.rtol * size
 
 
-def _batches(actual: Array, golden: Array) -> Iterator[tuple[int, Array, Array]]:
-    wide = wide_dtype(actual.dtype, golden.dtype)
-    actual, golden = actual.reshape(-1), golden.reshape(-1)
-    for start in range(0, actual.size, _BATCH):
-        part = slice(start, start + _BATCH)
-        yield start, actual[part].astype(wide), golden[part].astype(wide)
+def measure(actual: Values, golden: Values, tolerance: Tolerance, worst: int = 0) -> Measures:
+    """Threads share the bands. The result does not depend on which took which."""
+    size = actual.size
+    narrow = fits_float32(actual.dtype) and fits_float32(golden.dtype)
+    tuned = narrow and size >= _KERNEL_MIN_SIZE and unavailable_reason("llvm") is None
+    pending = list(reversed(range(0, size, _BAND)))
+    counters: list[_Counter] = []
+
+    def work() -> None:
+        counters.append(counter := _Counter(tolerance, worst))
+        count = counter.add_by_kernel if tuned else counter.add
+        scratches = vars(_per_thread).setdefault("scratches", (Scratch(), Scratch()))
+        try:
+            while (start := _take(pending)) is not None:
+                stop = min(size, start + _BAND)
+                a = actual.band(start, stop, scratches[0])
+                with np.errstate(all="ignore"):
+                    count(start, a, golden.band(start, stop, scratches[1]))
+        finally:
+            pending.clear()  # After an error, the other threads need not go on.
+
+    # NumPy's small steps hold the interpreter's lock too often to gain from threads.
+    run_together(work, min(allowed_threads(), len(pending)) if tuned else 1)
+    tallies = sorted(tally for counter in counters for tally in counter.tallies)
+    largest = sorted(entry for counter in counters for entry in counter.largest)[:worst]
+    return _combine(size, tallies, [place for _, place in largest])
 
 
-class _Sums(NamedTuple):
-    """Of one batch. Values are divided by their largest, so that squares cannot overflow."""
+def _take(pending: list[int]) -> int | None:
+    try:
+        return pending.pop()
+    except IndexError:
+        return None
 
-    scales: tuple[float, ...]  # Of actual, golden and the error.
-    squares: tuple[float, ...]
-    product: float
+
+class _Counter:
+    """What one thread has seen."""
+
+    def __init__(self, tolerance: Tolerance, worst: int) -> None:
+        self.tallies: list[_Tally] = []
+        self.largest: list[tuple[float, int]] = []  # Each negated error, with its place.
+        self._tolerance = tolerance
+        self._worst = worst
+
+    def _could_be_worst(self, errors: Array) -> Array:
+        """Where the largest errors above zero are, if they beat those seen. Ties go by place."""
+        floor = -self.largest[-1][0] if len(self.largest) == self._worst else 0.0
+        places = np.flatnonzero(errors > floor)
+        if places.size > self._worst:
+            least = np.partition(errors[places], -self._worst)[-self._worst]
+            places = places[errors[places] >= least]
+        return places[np.argsort(-errors[places], kind="stable")[: self._worst]]
+
+    def _note_worst(self, errors: Array, places: Array) -> None:
+        self.largest += zip((-errors).astype(float).tolist(), places.tolist(), strict=True)
+        self.largest = sorted(self.largest)[: self._worst]
+
+    def add(self, start: int, actual: Array, golden: Array) -> None:
+        wide = wide_dtype(actual.dtype, golden.dtype)
+        narrow = fits_float32(actual.dtype) and fits_float32(golden.dtype)
+        for first in range(0, actual.size, _NUMPY_BATCH):
+            a, g = (side[first : first + _NUMPY_BATCH].astype(wide) for side in (actual, golden))
+            error, wrong = distances(a, g, self._tolerance)
+            tally = _tally(start + first, a, g, error, wrong, may_overflow=not narrow)
+            self.tallies.append(tally)
+            if tally.mismatches and self._worst:
+                places = self._could_be_worst(np.where(wrong, error, 0))
+                self._note_worst(error[places], start + first + places)
+
+    def add_by_kernel(self, start: int, actual: Array, golden: Array) -> None:
+        with no_fork:
+            from tilecast_kernels.llvm import distances as kernel
+
+        size = actual.size - actual.size % kernel.BATCH
+        if size:
+            a, g = (
+                side if side.dtype.type.__name__ in kernel.DTYPES else widened(side, np.float32)
+                for side in (actual[:size], golden[:size])
+            )
+            found = kernel.distances(a, g, *self._tolerance)
+            if not math.isfinite(sum(found.squares)):
+                self.add(start, actual, golden)
+                return
+            tally = _Tally(
+                start, size, found.outside, found.max_abs_error, found.max_rel_error,
+                (1.0, 1.0, 1.0), found.squares, found.product,
+            )  # fmt: skip
+            self.tallies.append(tally)
+            if found.outside and self._worst:
+                self._note_peaks(start, a, g, found.peaks)
+        self.add(start + size, actual[size:], golden[size:])
+
+    def _note_peaks(self, start: int, actual: Array, golden: Array, peaks: Array) -> None:
+        """Look again at just the batches that hold one of the worst."""
+        batches = np.sort(self._could_be_worst(peaks))
+        if not batches.size:
+            return
+        a, g = (side.reshape(peaks.size, -1)[batches].astype(float) for side in (actual, golden))
+        error, wrong = distances(a, g, self._tolerance)
+        least = peaks[batches].min() if batches.size == self._worst else 0
+        chosen = self._could_be_worst(np.where(wrong & (error >= least), error, 0).reshape(-1))
+        rows, columns = np.divmod(chosen, a.shape[1])
+        self._note_worst(error[rows, columns], start + batches[rows] * a.shape[1] + columns)
 
 
-@np.errstate(all="ignore")
-def measure(actual: Array, golden: Array, tolerance: Tolerance, worst: int = 0) -> Measures:
-    mismatches, finite_count, max_rel = 0, 0, 0.0
-    nans, infinities = np.zeros(2, np.int64), np.zeros(2, np.int64)
-    largest: list[tuple[float, int]] = []
-    sums = []
-    for start, a, g in _batches(actual, golden):
-        error, wrong = distances(a, g, tolerance)
-        if count := int(np.count_nonzero(wrong)):
-            mismatches += count
-            floor = -largest[-1][0] if worst and len(largest) == worst else -1
-            places = np.flatnonzero(wrong & (error > floor)) if worst else np.empty(0, int)
-            places = places[np.argsort(-error[places], kind="stable")[:worst]]
-            largest = sorted([*largest, *((-float(error[p]), start + int(p)) for p in places)])
-            del largest[worst:]
-        if not (finite := np.isfinite(a) & np.isfinite(g)).all():
-            nans += [np.count_nonzero(np.isnan(side)) for side in (a, g)]
-            infinities += [np.count_nonzero(np.isinf(side)) for side in (a, g)]
-            a, g, error = a[finite], g[finite], error[finite]
-        finite_count += a.size
-        size = np.abs(g)
-        max_rel = max(max_rel, float(np.max(error / size, where=size > 0, initial=0)))
-        scales = tuple(float(values.max(initial=0)) for values in (np.abs(a), size, error))
-        units = [values / (scale or 1) for values, scale in zip((a, g, error), scales, strict=True)]
-        squares = tuple(_dot(unit, unit) for unit in units)
-        sums.append(_Sums(scales, squares, _dot(units[0], units[1])))
-    max_abs, error_norm, cosine = _combine(sums)
-    rms = error_norm / math.sqrt(finite_count or 1)
-    return Measures(
-        actual.size, mismatches, max_abs, max_rel, rms, cosine,
-        nans.tolist(), infinities.tolist(), [place for _, place in largest],
+def _tally(
+    start: int, a: Array, g: Array, error: Array, wrong: Array, may_overflow: bool
+) -> _Tally:
+    mismatches = finite_mismatches = int(np.count_nonzero(wrong))
+    nans = infinities = (0, 0)
+    if not (finite := np.isfinite(a) & np.isfinite(g)).all():
+        nans = int(np.isnan(a).sum()), int(np.isnan(g).sum())
+        infinities = int(np.isinf(a).sum()), int(np.isinf(g).sum())
+        finite_mismatches = int(np.count_nonzero(wrong & finite))
+        a, g, error = a[finite], g[finite], error[finite]
+    size, max_abs = np.abs(g), float(error.max(initial=0))
+    ratios = error / size
+    max_rel = float(np.fmax.reduce(np.where(size > 0, ratios, 0), initial=0))
+    units = 1.0, 1.0, 1.0
+    if may_overflow:
+        units = float(np.abs(a).max(initial=0)), float(size.max(initial=0)), max_abs
+        a, g, error = a / (units[0] or 1), g / (units[1] or 1), error / (units[2] or 1)
+    squares = _dot(a, a), _dot(g, g), _dot(error, error)
+    product = _dot(a, g)
+    return _Tally(
+        start, a.size, mismatches, max_abs, max_rel, units, squares, product,
+        mismatches - finite_mismatches, nans, infinities,
     )  # fmt: skip
 
 
 def _dot(left: Array, right: Array) -> float:
     # numpy.dot would wake BLAS threads, which cost more than a batch does.
-    return float(np.einsum("i,i", left.conj(), right).real)
+    return float(np.einsum("i,i", left.conj() if left.dtype.kind == "c" else left, right).real)
 
 
-def _combine(sums: list[_Sums]) -> tuple[float, float, float | None]:
-    """The largest error, the norm of the errors, and the cosine."""
-    scales = np.array([each.scales for each in sums]).reshape(-1, 3)
-    top = scales.max(axis=0, initial=0)
-    weights = scales / np.where(top > 0, top, 1)
-    squares = (weights**2 * np.array([each.squares for each in sums]).reshape(-1, 3)).sum(axis=0)
-    product = (weights[:, 0] * weights[:, 1] * [each.product for each in sums]).sum()
-    norms = math.sqrt(squares[0] * squares[1])
-    cosine = min(1.0, max(-1.0, float(product / norms))) if norms > 0 else None
-    error_norm = float(top[2] * math.sqrt(squares[2])) if math.isfinite(top[2]) else math.inf
-    return float(top[2]), error_norm, cosine
+def _combine(size: int, tallies: list[_Tally], worst: list[int]) -> Measures:
+    finite = sum(tally.finite for tally in tallies)
+    tops = [max((tally.units[kind] for tally in tallies), default=0) or 1 for kind in range(3)]
+    squares, product = [0.0, 0.0, 0.0], 0.0
+    for tally in tallies:
+        weights = [unit / top for unit, top in zip(tally.units, tops, strict=True)]
+        for kind, weight in enumerate(weights):
+            squares[kind] += weight**2 * tally.squares[kind]
+        product += weights[0] * weights[1] * tally.product
+    actual_rms, golden_rms, rms_error = (
+        top * math.sqrt(total / (finite or 1)) if math.isfinite(top) else math.inf
+        for top, total in zip(tops, squares, strict=True)
+    )
+    cosine = None
+    if norms := math.sqrt(squares[0] * squares[1]):
+        cosine = min(1.0, max(-1.0, product / norms)) if rms_error else 1.0
+    return Measures(
+        size=size,
+        finite=finite,
+        mismatches=sum(tally.mismatches for tally in tallies),
+        non_finite_mismatches=sum(tally.non_finite_mismatches for tally in tallies),
+        max_abs_error=max((tally.max_abs_error for tally in tallies), default=0.0),
+        max_rel_error=max((tally.max_rel_error for tally in tallies), default=0.0),
+        actual_rms=actual_rms,
+        golden_rms=golden_rms,
+        rms_error=rms_error,
+        cosine_similarity=cosine,
+        nans=(sum(t.nans[0] for t in tallies), sum(t.nans[1] for t in tallies)),
+        infinities=(sum(t.infinities[0] for t in tallies), sum(t.infinities[1] for t in tallies)),
+        worst=worst,
+    )

@@ -22,13 +22,13 @@ class Loaded(NamedTuple):
     paths: list[Path]
 
 
-def from_files(given: Mapping[str, Any]) -> Loaded:
+def from_files(given: Mapping[str, Any], folder: Path = Path()) -> Loaded:
     """`s.npy` names a file of one tensor, and `model.safetensors:NAME` one tensor of several."""
     loaded = Loaded(dict(given), [])
     for parameter in VALUE_PARAMETERS:
         text = given.get(parameter)
         if isinstance(text, str) and (found := _IN_A_FILE.fullmatch(text)):
-            loaded.paths.append(path := Path(found[1]))
+            loaded.paths.append(path := folder / found[1])
             loaded.given[parameter] = _read(path, found[2], parameter)
     return loaded
 

@@ -1,0 +1,1 @@
+"""Compare two folders, checkpoints or files of several tensors, pair by pair."""
