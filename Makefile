@@ -46,6 +46,11 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench $(ONEDNN_PREFIX)
 	$(BIN)/python -m benchmarks.cpu $(ARGS)
+	$(BIN)/python -m benchmarks.cpu --cases large
+	$(BIN)/python -m benchmarks.scaled
+	$(BIN)/python -m benchmarks.quantize
+	$(BIN)/python -m benchmarks.everyday
+	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.overheads
 
 bench-http: $(VENV)/.has-cpu

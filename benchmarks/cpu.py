@@ -1,30 +1,30 @@
 """Throughput on the CPU beside a memory copy, NumPy, PyTorch and oneDNN.
 
-python -m benchmarks.cpu [--cases suite|reverse|other] [--chart FILE.svg]
+python -m benchmarks.cpu [--cases suite|large|reverse|other] [--chart FILE.svg]
 """
 
 import argparse
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean
 
 import numpy as np
 
+import tilecast
 from benchmarks import onednn, peers
 from benchmarks.chart import draw
 from benchmarks.suite import CASES, OTHER_CASES
-from benchmarks.timing import interleaved_medians
+from benchmarks.targets import verdict
+from benchmarks.timing import interleaved_medians, memory_copy
 from tilecast_kernels.dtypes import DTYPES
 from tilecast_kernels.llvm.backend import details
-from tilecast_kernels.threads import thread_count
 
 PEERS = {"NumPy": peers.numpy_peer, "PyTorch": peers.torch_peer, "oneDNN": peers.onednn_peer}
 SETS = {
     "suite": CASES,
+    "large": [case.with_traffic(1.05e9) for case in CASES],
     "reverse": [case.reversed() for case in CASES],
     "other": [*OTHER_CASES, *(case.reversed() for case in OTHER_CASES)],
 }
-POOL = ThreadPoolExecutor()
 
 
 def source_for(plan):
@@ -40,30 +40,17 @@ def source_for(plan):
     return np.ascontiguousarray(stored).reshape(plan.src.shape)
 
 
-def memory_copy(traffic):
-    """The C library's copy of the same bytes, read plus written, on the same threads."""
-    src, dst = (np.array_split(np.ones(traffic // 2, np.uint8), thread_count()) for _ in range(2))
-
-    def run():
-        others = [POOL.submit(np.copyto, *pair) for pair in zip(dst[1:], src[1:], strict=True)]
-        np.copyto(dst[0], src[0])
-        for other in others:
-            other.result()
-
-    return run
-
-
-def measure(case, rounds):
+def measure(case, rounds, with_peers):
     plan = case.plan()
     src = source_for(plan)
     out = np.empty(plan.dst.shape, DTYPES[plan.dst.dtype].numpy)
     contenders = {}
-    for name, peer in PEERS.items():
+    for name, peer in PEERS.items() if with_peers else ():
         try:
             contenders[name] = peer(plan, src, out)
         except onednn.UnimplementedError:
             continue
-    contenders["tilecast"] = functools.partial(plan, src, out=out, backend="llvm")
+    contenders["out="] = functools.partial(plan, src, out=out)
 
     expected = None
     for name, run in contenders.items():
@@ -73,7 +60,8 @@ def measure(case, rounds):
         if not np.array_equal(out.view(np.uint8), expected.view(np.uint8)):
             raise SystemExit(f"{name} and NumPy disagree on {case.label}")
 
-    contenders["fresh"] = functools.partial(plan, src, backend="llvm")
+    contenders["tilecast"] = functools.partial(tilecast.transform, src, **case.arguments())
+    contenders["tilecast"]()
     contenders["copy"] = memory_copy(src.nbytes + out.nbytes)
     return interleaved_medians(contenders, rounds, pause=0.02), src.nbytes + out.nbytes
 
@@ -86,26 +74,34 @@ def main():
     arguments = parser.parse_args()
 
     print(", ".join(f"{key}: {value}" for key, value in details().items()), "\n")
-    names = ["tilecast", *PEERS]
-    print(f"| Transfer | ms | Fresh, ms | GB/s | {' | '.join(names)} | Over best peer |")
-    print("|---" + "|--:" * (len(names) + 4) + "|")
+    # At over 1 GB a case, the peers would take minutes to say what the suite says.
+    peer_names = [] if arguments.cases == "large" else list(PEERS)
+    names = ["tilecast", "out=", *peer_names]
+    print(f"| Transfer | ms | GB/s | {' | '.join(names)} |")
+    print("|---" + "|--:" * (len(names) + 2) + "|")
     shares, leads = {}, []
     for case in SETS[arguments.cases]:
-        times, traffic = measure(case, arguments.rounds)
+        times, traffic = measure(case, arguments.rounds, bool(peer_names))
         ours = times["tilecast"]
         shares[case.label] = row = {n: times["copy"] / times[n] for n in names if n in times}
-        leads.append(min(times[name] for name in PEERS if name in times) / ours)
+        leads.append(min(times.get(name, np.inf) for name in PEERS) / ours)
         cells = " | ".join(f"{row[name]:.2f}" if name in row else "-" for name in names)
         print(
-            f"| {case.label} | {ours * 1e3:.1f} | {times['fresh'] * 1e3:.1f} "
-            f"| {traffic / ours / 1e9:.0f} | {cells} | {leads[-1]:.1f} |",
+            f"| {case.label} | {ours * 1e3:.1f} | {traffic / ours / 1e9:.0f} | {cells} |",
             flush=True,
         )
-    means = (geometric_mean(row[n] for row in shares.values() if n in row) for n in names)
-    cells = " | ".join(f"**{mean:.2f}**" for mean in means)
-    print(f"| **Geometric mean** | | | | {cells} | **{geometric_mean(leads):.1f}** |")
+    means = [geometric_mean(row[n] for row in shares.values() if n in row) for n in names]
+    print(f"| **Geometric mean** | | | {' | '.join(f'**{mean:.2f}**' for mean in means)} |\n")
+    if peer_names:
+        print(f"Over the best peer: {geometric_mean(leads):.1f}, and at least {min(leads):.1f}")
+    else:
+        verdict("Share of a copy, geometric mean", means[0], least=0.95)
+        verdict(
+            "Share of a copy, least", min(row["tilecast"] for row in shares.values()), least=0.7
+        )
     if arguments.chart:
-        draw(shares, arguments.chart)
+        drawn = {label: {n: row[n] for n in row if n != "out="} for label, row in shares.items()}
+        draw(drawn, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -71,16 +71,19 @@ def numpy_peer(plan, src, out):
     return _by_views(plan, src, out, np.transpose, pad, copy)
 
 
-def torch_peer(plan, src, out):
+def to_torch(array):
     import torch
 
-    def tensor(array):
-        return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name))
+
+
+def torch_peer(plan, src, out):
+    import torch
 
     def pad(array, growth):
         return torch.nn.functional.pad(array, [n for extra in growth[::-1] for n in (0, extra)])
 
-    return _by_views(plan, tensor(src), tensor(out), torch.permute, pad, torch.Tensor.copy_)
+    return _by_views(plan, to_torch(src), to_torch(out), torch.permute, pad, torch.Tensor.copy_)
 
 
 def onednn_peer(plan, src, out):

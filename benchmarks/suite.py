@@ -1,6 +1,7 @@
 """The transfers that the benchmarks measure. Shapes are logical."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import tilecast
 
@@ -21,19 +22,22 @@ class Case(NamedTuple):
     def reversed(self) -> "Case":
         return Case(self.dst_format, self.src_format, self.dst_dtype, self.src_dtype, self.shape)
 
-    def plan(self) -> tilecast.Plan:
+    def with_traffic(self, nbytes: float) -> "Case":
+        """With the first axis multiplied until this much is read and written."""
+        plan = self.plan()
+        factor = math.ceil(nbytes / (plan.src.nbytes + plan.dst.nbytes))
+        return self._replace(shape=(factor * self.shape[0], *self.shape[1:]))
+
+    def arguments(self) -> dict[str, Any]:
         plain = {2: "ab", 4: "NCHW"}[len(self.shape)]
         stored = tilecast.plan(
             plain, self.src_format, src_dtype=self.src_dtype, src_shape=self.shape
         ).dst.shape
-        return tilecast.plan(
-            self.src_format,
-            self.dst_format,
-            src_dtype=self.src_dtype,
-            dst_dtype=self.dst_dtype,
-            src_shape=stored,
-            logical_shape=self.shape,
-        )
+        given = {name: value for name, value in self._asdict().items() if name != "shape"}
+        return {**given, "src_shape": stored, "logical_shape": self.shape}
+
+    def plan(self) -> tilecast.Plan:
+        return tilecast.plan(**self.arguments())
 
 
 CASES = (
