@@ -61,7 +61,7 @@ class Batch:
     @property
     def warnings(self) -> list[TilecastWarning]:
         """Some depend on values in the body, and so show only after the run."""
-        works = dict.fromkeys(item.work for item in self.items)
+        works = dict.fromkeys([item.work for item in self.items])
         return [warning for work in works for warning in work.warnings]
 
     def check_limits(self, executor: Executor, held: int = 0) -> None:
@@ -146,8 +146,11 @@ class Batch:
             ]
             span = item.target
             target = (span.region.writable if span.region else reply)[span.start : span.stop]
-            with naming(item.name, item.place):
+            try:
                 outcomes += [item.work.run(sources, target, self.backend)] * item.tensors
+            except TilecastError:
+                with naming(item.name, item.place):
+                    raise
         return outcomes, time.thread_time() - start
 
 

@@ -30,7 +30,7 @@ class Span(NamedTuple):
 
 class Item(NamedTuple):
     work: Work
-    sources: tuple[Span, ...]  # The tensor, and then its operands.
+    sources: Sequence[Span]  # The tensor, and then its operands.
     target: Span
     name: str | None = None  # With `place`, for a refusal.
     place: int = 0
@@ -58,24 +58,15 @@ def with_stacks(items: Sequence[Item]) -> list[Item]:
 
 def _runs(items: Sequence[Item]) -> Iterator[list[Item]]:
     run: list[Item] = []
+    awaited = None
     for item in items:
-        if run and not _continues(run, item):
+        src_start, src_nbytes, src_region = item.sources[0]
+        dst_start, dst_nbytes, dst_region = item.target
+        is_full = len(run) * (src_nbytes + dst_nbytes) >= _MAX_STACK_BYTES
+        if run and (is_full or awaited != (item.work, src_region, src_start, dst_region, dst_start)):
             yield run
             run = []
         run.append(item)
+        awaited = item.work, src_region, src_start + src_nbytes, dst_region, dst_start + dst_nbytes
     if run:
         yield run
-
-
-def _continues(run: list[Item], item: Item) -> bool:
-    last, source, target = run[-1], item.sources[0], item.target
-    return (
-        item.work is last.work
-        and len(run) * (source.nbytes + target.nbytes) < _MAX_STACK_BYTES
-        and _follows(source, last.sources[0])
-        and _follows(target, last.target)
-    )
-
-
-def _follows(span: Span, last: Span) -> bool:
-    return span.start == last.start + last.nbytes and span.region is last.region

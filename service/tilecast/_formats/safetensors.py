@@ -1,7 +1,9 @@
 """The safetensors header: read with every byte of the file accounted for, and written."""
 
+import collections
 import json
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
@@ -94,61 +96,66 @@ def read_header(data: Bytes) -> Header:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise invalid(f"Its header has the key {quote(key)} twice.", "header")
-        fields[key] = value
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        ((key, _),) = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise invalid(f"Its header has the key {quote(key)} twice.", "header")
     return fields
 
 
 def _is_text(value: object) -> bool:
     """JSON can spell half a surrogate pair, which no UTF-8 file can hold."""
-    return isinstance(value, str) and value.encode(errors="ignore").decode() == value
+    if not isinstance(value, str):
+        return False
+    return value.isascii() or value.encode(errors="ignore").decode() == value
 
 
 def is_shape(value: object) -> TypeGuard[list[int]]:
-    return (
-        isinstance(value, list)
-        and len(value) <= MAX_STORED_RANK
-        and all(type(n) is int and 0 <= n <= MAX_SIZE for n in value)
-        and math.prod(filter(None, value)) <= MAX_SIZE
-    )
+    if not isinstance(value, list) or len(value) > MAX_STORED_RANK:
+        return False
+    count = 1
+    for extent in value:
+        if type(extent) is not int or extent < 0:
+            return False
+        count *= extent or 1
+    return count <= MAX_SIZE
 
 
 def _read_entry(index: int, name: str, fields: object) -> Entry:
-    def faulty(fault: str, place: str) -> TilecastError:
-        return invalid(f"The tensor {quote(name)} {fault}.", place, tensor=name, index=index)
-
     if not _is_text(name):
         raise invalid(f"The name of tensor {index} is not Unicode text.", "header")
     if not isinstance(fields, dict):
-        raise faulty("is not described by a JSON object", "header")
-    code, shape, offsets = map(fields.get, ("dtype", "shape", "data_offsets"))
+        raise _faulty(index, name, "is not described by a JSON object", "header")
+    code, shape, offsets = fields.get("dtype"), fields.get("shape"), fields.get("data_offsets")
     if not isinstance(code, str) or code not in BITS:
-        raise faulty(f"has the dtype {quote(code)}, which safetensors does not have", "dtype")
+        fault = f"has the dtype {quote(code)}, which safetensors does not have"
+        raise _faulty(index, name, fault, "dtype")
     if not is_shape(shape):
-        raise faulty(f"has no shape of at most {MAX_STORED_RANK} extents and 2^63 values", "shape")
-    if not isinstance(offsets, list) or [type(n) for n in offsets] != [int, int]:
-        raise faulty("has no pair of data_offsets", "data_offsets")
-    start, stop = offsets
+        fault = f"has no shape of at most {MAX_STORED_RANK} extents and 2^63 values"
+        raise _faulty(index, name, fault, "shape")
+    start, stop = offsets if isinstance(offsets, list) and len(offsets) == 2 else (None, None)
+    if type(start) is not int or type(stop) is not int:
+        raise _faulty(index, name, "has no pair of data_offsets", "data_offsets")
     bits = math.prod(shape) * BITS[code]
     if not 0 <= start <= stop <= MAX_SIZE or bits != 8 * (stop - start):
-        raise faulty(
+        fault = (
             f"is {code} of the shape {show_shape(tuple(shape))}, which takes {bits / 8:.17g} "
-            f"bytes, but its data_offsets are {quote(offsets)}",
-            "data_offsets",
+            f"bytes, but its data_offsets are {quote(offsets)}"
         )
+        raise _faulty(index, name, fault, "data_offsets")
     return Entry(name, code, tuple(shape), start, stop - start)
+
+
+def _faulty(index: int, name: str, fault: str, place: str) -> TilecastError:
+    return invalid(f"The tensor {quote(name)} {fault}.", place, tensor=name, index=index)
 
 
 def _covered_size(entries: list[Entry]) -> int:
     end = 0
-    for index, entry in sorted(enumerate(entries), key=lambda e: (e[1].start, e[1].nbytes)):
+    for entry in sorted(entries, key=operator.attrgetter("start", "nbytes")):
         if entry.start != end:
             fault = "overlaps another" if entry.start < end else "follows a gap in the data"
-            detail = f"The tensor {quote(entry.name)} {fault}."
-            raise invalid(detail, "data_offsets", tensor=entry.name, index=index)
+            raise _faulty(entries.index(entry), entry.name, fault, "data_offsets")
         end += entry.nbytes
     return end
 
@@ -177,7 +184,7 @@ def header_for(entries: Iterable[Entry], metadata: Mapping[str, str]) -> bytes:
             detail = f"A tensor in a safetensors file cannot be named {quote(name)}."
             raise _unwritable("invalid_request", detail, parameter="tensor")
         fields[name] = {"dtype": code, "shape": shape, "data_offsets": (start, start + nbytes)}
-    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    text = json.dumps(fields, ensure_ascii=False, check_circular=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_TEXT_SIZE:
         detail = f"The result's header takes {len(text)} bytes; the limit is {MAX_TEXT_SIZE}."

@@ -127,8 +127,11 @@ class Body:
     async def _pull(self, within: float) -> None:
         start = time.perf_counter()
         try:
-            async with asyncio.timeout(within):
+            if self._wire and self._wire.has_message:  # As for most small bodies. A timer is dear.
                 message = await self._receive()
+            else:
+                async with asyncio.timeout(within):
+                    message = await self._receive()
         except TimeoutError:
             self._note(0, start)
             return

@@ -230,6 +230,11 @@ class Wire:
         return self._cycle.waiting_for_100_continue and self._cycle.more_body
 
     @property
+    def has_message(self) -> bool:
+        """Whether ASGI's `receive` would return at once."""
+        return self._cycle.message_event.is_set()
+
+    @property
     def readable(self) -> bool:
         """Whether the next bytes of the body are still in the socket, with no framing."""
         waiting = self._cycle.more_body and not self._cycle.body

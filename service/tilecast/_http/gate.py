@@ -107,11 +107,11 @@ class Gate:
     def _record(self, exchange: Exchange, sender: _Sender) -> None:
         metrics, scope, notes = self._service.metrics, exchange.scope, exchange.notes
         route = getattr(scope.get("route"), "path", "other")
-        metrics.requests.labels(route, sender.status, exchange.code).inc()
+        metrics.requests(route, sender.status, exchange.code).inc()
         metrics.received.inc(exchange.received)
         metrics.sent.inc(sender.nbytes)
         for stage, seconds in exchange.timings().items():
-            metrics.stages.labels(stage, notes.get("backend", "none")).observe(seconds)
+            metrics.stages(stage, notes.get("backend", "none")).observe(seconds)
         if "fallback" in notes:
             metrics.fallbacks.labels(notes["fallback"]).inc()
         if logger.isEnabledFor(logging.INFO):

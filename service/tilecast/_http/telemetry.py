@@ -1,6 +1,7 @@
 """Metrics and logs. Every label is one of a fixed few words, never a client's text."""
 
 import datetime
+import functools
 import json
 import logging
 
@@ -19,7 +20,7 @@ class Metrics:
         budget, workers = executor.budget, executor.workers
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter(
+        requests = Counter(
             "tilecast_requests",
             "Requests that have ended.",
             ("route", "status", "code"),
@@ -27,13 +28,16 @@ class Metrics:
         )
         self.received = Counter("tilecast_received_bytes", "Body bytes read.", registry=registry)
         self.sent = Counter("tilecast_sent_bytes", "Body bytes sent.", registry=registry)
-        self.stages = Histogram(
+        stages = Histogram(
             "tilecast_stage_seconds",
             "Time in each stage of a conversion.",
             ("stage", "backend"),
             buckets=_BUCKETS,
             registry=registry,
         )
+        # Looking the labels up afresh would be a tenth of a small request's time.
+        self.requests = functools.cache(requests.labels)
+        self.stages = functools.cache(stages.labels)
         self.fallbacks = Counter(
             "tilecast_fallbacks", "Conversions that left the GPU.", ("reason",), registry=registry
         )

@@ -88,15 +88,19 @@ def _lay_out(
         chosen.append(plans[key])
 
     # The widest dtypes come first in the data, so that every result is aligned.
-    starts, end = [0] * len(chosen), 0
-    for index in sorted(range(len(chosen)), key=lambda index: -BITS[chosen[index].code]):
-        starts[index] = end
-        end += chosen[index].work.dst_nbytes
+    ends, end = {}, 0
+    for bits in sorted({BITS[plan.code] for plan in plans.values()}, reverse=True):
+        ends[bits] = end
+        end += sum(work.dst_nbytes for work, code in chosen if BITS[code] == bits)
     items, results = [], []
-    for (entry, place, operands), (work, code), start in zip(tensors, chosen, starts, strict=True):
-        sources = tuple([Span(each.start, each.nbytes) for each in (entry, *operands.values())])
-        items.append(Item(work, sources, Span(start, work.dst_nbytes), entry.name, place))
-        results.append(Entry(entry.name, code, work.dst_shape, start, work.dst_nbytes))
+    for (entry, place, operands), (work, code) in zip(tensors, chosen, strict=True):
+        start, nbytes = ends[BITS[code]], work.dst_nbytes
+        ends[BITS[code]] += nbytes
+        sources = [Span(entry.start, entry.nbytes)]
+        for operand in operands.values():
+            sources.append(Span(operand.start, operand.nbytes))
+        items.append(Item(work, sources, Span(start, nbytes), entry.name, place))
+        results.append(Entry(entry.name, code, work.dst_shape, start, nbytes))
     shared = _in_common([describe(plan.work.conversion.dst) for plan in plans.values()])
     batch = Batch(items, backend, header.nbytes)
     return _Layout(batch, safetensors.header_for(results, metadata), shared, warnings)
