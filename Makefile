@@ -53,13 +53,14 @@ bench: $(VENV)/.has-bench $(ONEDNN_PREFIX)
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.overheads
 
-bench-http: $(VENV)/.has-cpu
+bench-http: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.http_speed $(ARGS)
+	$(BIN)/python -m benchmarks.http_pipeline $(ARGS)
 
 bench-pack: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.pack $(ARGS)
 
-soak: $(VENV)/.has-cpu
+soak: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 # Without micromamba this fails, and what needs oneDNN says that it is skipped.

@@ -152,14 +152,27 @@ def frame(port, rounds):
     blob = cv2.dnn.Image2BlobParams()
     blob.mean, blob.scalefactor, blob.swapRB = MEAN, [1 / std for std in STD], True
 
-    def opencv():
+    def as_blob():
         planes = cv2.dnn.blobFromImageWithParams(x[0], blob)
-        return cv2.convertFp16(planes.reshape(-1, 640)).view(np.float16).reshape(planes.shape)
+        return cv2.add(planes.reshape(-1, 640), 0, dtype=cv2.CV_16F).reshape(planes.shape)
 
-    np.testing.assert_allclose(opencv(), expected, atol=0.004)
+    def by_planes():
+        """Faster, but few would think of it."""
+        out = np.empty(expected.shape, np.float16)
+        for plane, into, mean, std in zip(cv2.split(x[0])[::-1], out[0], MEAN, STD, strict=True):
+            cv2.addWeighted(plane, 1 / std, plane, 0, -mean / std, into, cv2.CV_16F)
+        return out
+
+    for opencv in (as_blob, by_planes):
+        np.testing.assert_allclose(opencv(), expected, atol=0.004)
     with connect(port) as peer, through_shared_memory(peer, x, expected, parameters) as call:
-        theirs, ours = medians({"OpenCV": opencv, "shared memory": call}, rounds * 10).values()
-    return [verdict("speed over OpenCV's", theirs / ours, least=1)]
+        contenders = {
+            "OpenCV's blobFromImage": as_blob,
+            "OpenCV, plane by plane": by_planes,
+            "shared memory": call,
+        }
+        usual, _, ours = medians(contenders, rounds * 10).values()
+    return [verdict("speed over blobFromImage's", usual / ours, least=1)]
 
 
 def keep_busy(port, seconds):

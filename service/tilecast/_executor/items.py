@@ -63,7 +63,9 @@ def _runs(items: Sequence[Item]) -> Iterator[list[Item]]:
         src_start, src_nbytes, src_region = item.sources[0]
         dst_start, dst_nbytes, dst_region = item.target
         is_full = len(run) * (src_nbytes + dst_nbytes) >= _MAX_STACK_BYTES
-        if run and (is_full or awaited != (item.work, src_region, src_start, dst_region, dst_start)):
+        if run and (
+            is_full or awaited != (item.work, src_region, src_start, dst_region, dst_start)
+        ):
             yield run
             run = []
         run.append(item)

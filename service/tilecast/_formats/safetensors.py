@@ -184,7 +184,9 @@ def header_for(entries: Iterable[Entry], metadata: Mapping[str, str]) -> bytes:
             detail = f"A tensor in a safetensors file cannot be named {quote(name)}."
             raise _unwritable("invalid_request", detail, parameter="tensor")
         fields[name] = {"dtype": code, "shape": shape, "data_offsets": (start, start + nbytes)}
-    text = json.dumps(fields, ensure_ascii=False, check_circular=False, separators=(",", ":")).encode()
+    text = json.dumps(
+        fields, ensure_ascii=False, check_circular=False, separators=(",", ":")
+    ).encode()
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_TEXT_SIZE:
         detail = f"The result's header takes {len(text)} bytes; the limit is {MAX_TEXT_SIZE}."
