@@ -7,3 +7,7 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
+
+
+def floor_power_of_two(count: int) -> int:
+    return 1 << (count.bit_length() - 1)

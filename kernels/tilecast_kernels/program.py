@@ -66,6 +66,11 @@ Runner = Callable[[Buffers], None]
 StepRunner = Callable[[Any, Any, Sequence[Any]], None]
 
 
+def held_bytes(runner: Runner | StepRunner) -> int:
+    """The memory that a prepared runner keeps between calls, where it says so in `nbytes`."""
+    return getattr(runner, "nbytes", 0)
+
+
 def _from_offset(array: Any, offset: int) -> Any:
     return array.reshape(-1).view("u1")[offset:]
 
@@ -80,9 +85,10 @@ def in_sequence(
     shared = {work: prepare_step(work) for work in {step.unplaced for step in program.steps}}
     runs = [(shared[step.unplaced], step) for step in program.steps]
     first_runner, first = runs[0]
-    if program.steps == (first.unplaced,) and first.dst:
-        # For a small tensor the loop below would cost as much as the conversion.
-        return lambda buffers: first_runner(buffers["src"], buffers["dst"], ())
+
+    def run_only_step(buffers: Buffers) -> None:
+        """For a small tensor the loop below would cost as much as the conversion."""
+        first_runner(buffers["src"], buffers["dst"], ())
 
     def run(given: Buffers) -> None:
         buffers = {**given, **{name: allocate(nbytes) for name, nbytes in program.scratch}}
@@ -94,4 +100,6 @@ def in_sequence(
         for runner, step in runs:
             runner(at(step.src), step.dst and at(step.dst), [at(slot) for slot in step.operands])
 
-    return run
+    chosen = run_only_step if program.steps == (first.unplaced,) and first.dst else run
+    vars(chosen)["nbytes"] = sum(map(held_bytes, shared.values()))
+    return chosen

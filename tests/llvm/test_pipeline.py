@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import tilecast
 from tests.support.transfers import Transfer, assert_same_bits, transfers
 from tilecast._engine.conversion import conversion_for
-from tilecast_kernels.llvm import runner
+from tilecast_kernels.llvm import jobs, runner
 
 THREADED = Transfer("NCHW", "NC1HWC0", (4, 100, 57, 57), "float32", "float16")
 
@@ -28,7 +28,7 @@ def test_streaming_to_any_alignment_writes_the_result_and_no_more(transfer, skip
     out = np.ndarray(expected.shape, expected.dtype, memory, start)
     conversion_for.cache_clear()
     small = {"STREAMING_MIN_BYTES": 0, "BYTES_PER_THREAD": 1, "CLAIM_BYTES": claim_bytes}
-    with mock.patch.multiple(runner, **small):
+    with mock.patch.multiple(jobs, **small), mock.patch.object(runner, "PIPELINE_MIN_BYTES", 0):
         tilecast.transform(source, **transfer.arguments, out=out, backend="llvm")
     conversion_for.cache_clear()
     assert_same_bits(out, expected, transfer)
@@ -47,7 +47,7 @@ def test_a_plan_outlives_the_cache_of_its_kernels():
     source, expected = THREADED.arrays()
     conversion_for.cache_clear()
     plan = tilecast.plan(**THREADED.arguments)
-    with mock.patch.object(runner, "_compile_tile", inspect.unwrap(runner._compile_tile)):
+    with mock.patch.object(jobs, "_compile_tile", inspect.unwrap(jobs._compile_tile)):
         plan(source, backend="llvm")
     gc.collect()
     assert_same_bits(plan(source, backend="llvm"), expected)

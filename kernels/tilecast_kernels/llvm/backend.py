@@ -2,10 +2,9 @@
 
 import sys
 
-from tilecast_kernels import numpy_backend
 from tilecast_kernels.lazy import once
 from tilecast_kernels.memory import allocate
-from tilecast_kernels.program import Program, Runner, Step, StepRunner, in_sequence
+from tilecast_kernels.program import Program, Runner, in_sequence
 from tilecast_kernels.threads import thread_count
 
 REMEDY = "Run `pip install llvmlite`."
@@ -52,16 +51,6 @@ def details() -> dict[str, str]:
 
 
 def prepare(program: Program) -> Runner:
-    return in_sequence(program, _prepare_step, allocate)
+    from tilecast_kernels.llvm.runner import prepare_step
 
-
-def _prepare_step(step: Step) -> StepRunner:
-    from tilecast_kernels.llvm.runner import CompiledStep
-
-    nest = step.nest
-    # A diagonal layout is nearly all zeros, and a fill with a strided copy is as fast as a kernel.
-    if nest.sparse or not nest.holds_data:
-        return numpy_backend.prepare_step(step)
-    if step.cast.terms or nest.src_offset:
-        return numpy_backend.prepare_step(step)
-    return CompiledStep(step)
+    return in_sequence(program, prepare_step, allocate)

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tilecast_kernels.arithmetic import round_up
-from tilecast_kernels.llvm.tiling import Table
+from tilecast_kernels.arithmetic import ceil_div, round_up
+from tilecast_kernels.llvm.groups import is_inside_groups
+from tilecast_kernels.llvm.records import LINE_BYTES, SRC_STREAM
 from tilecast_kernels.nest import Bound, Loop, Nest
 from tilecast_kernels.program import Step
 
-LINE_BYTES = 64
+Table = NDArray[np.int64]
 # Bytes read plus written. Blocks are as small as long runs allow, to stay near the first cache.
 SMALL_BLOCK_BYTES = 16 << 10
 LARGE_BLOCK_BYTES = 256 << 10
@@ -25,13 +27,13 @@ _ALIASING_BYTES = 512
 class Parts(NamedTuple):
     """Where each part of a nest starts, in elements, and which of the distinct `kinds` it is."""
 
-    src_offsets: Table
-    dst_offsets: Table
+    starts: Table  # A row for each part, and a column for each stream.
     kind_indices: Table
     kinds: list[Nest]
 
     def last_src_offsets(self) -> list[int]:
-        return [int(self.src_offsets[self.kind_indices == k].max()) for k in range(len(self.kinds))]
+        offsets = self.starts[:, SRC_STREAM]
+        return [int(offsets[self.kind_indices == kind].max()) for kind in range(len(self.kinds))]
 
 
 def _run(strides: Sequence[int], loops: Sequence[Loop], takes: Sequence[int]) -> tuple[int, int]:
@@ -42,30 +44,48 @@ def _run(strides: Sequence[int], loops: Sequence[Loop], takes: Sequence[int]) ->
         # A gap of less than a line's worth of elements still shares lines with the data.
         if strides[index] < length + _TILE_MULTIPLE:
             length += (takes[index] - 1) * strides[index]
-        if index in open_loops:
+        if index in open_loops and strides[index]:
             return length, index
     return length, -1
 
 
 def block_extents(step: Step) -> tuple[int, ...]:
-    """Keep doubling the shorter run, until both are long or the block is as large as it may be."""
+    """Keep doubling the shorter run, until both are long or the block is as large as it may be.
+
+    Under a rule, a block holds whole groups.
+    """
     loops, cast = step.nest.loops, step.cast
-    reads, writes = [loop.src_stride for loop in loops], [loop.dst_stride for loop in loops]
-    takes = [1] * len(loops)
+    reads, writes = [abs(stride) for stride in step.nest.src_strides], step.nest.dst_strides
+    takes = [loop.extent if step.rule and is_inside_groups(loop, cast) else 1 for loop in loops]
     while True:
         read_run, read_loop = _run(reads, loops, takes)
         write_run, write_loop = _run(writes, loops, takes)
-        read_share = read_run * cast.src.itemsize / READ_RUN_BYTES
+        read_share = read_run * cast.src.itemsize / READ_RUN_BYTES if read_loop >= 0 else math.inf
         write_share = write_run * cast.dst.itemsize / WRITE_RUN_BYTES
         limit = SMALL_BLOCK_BYTES if min(read_share, write_share) >= 1 else LARGE_BLOCK_BYTES
-        traffic = math.prod(takes) * (cast.src.itemsize + cast.dst.itemsize)
-        if read_loop < 0 or traffic * 1.5 > limit:
+        if write_loop < 0 or traffic(step, takes) * 1.5 > limit:
             # Finishing a loop that is more than half taken joins its runs into one.
             if write_loop >= 0 and loops[write_loop].extent < 2 * takes[write_loop]:
                 takes[write_loop] = loops[write_loop].extent
             return tuple(_even_take(loop.extent, t) for loop, t in zip(loops, takes, strict=True))
         grown = read_loop if read_share < write_share else write_loop
         takes[grown] = min(2 * takes[grown], loops[grown].extent)
+
+
+def traffic(step: Step, takes: Sequence[int]) -> int:
+    """The bytes that a block reads and writes."""
+    return math.prod(takes) * (step.cast.src.itemsize + step.cast.dst.itemsize)
+
+
+def run_nbytes(step: Step, takes: Sequence[int]) -> tuple[int, int]:
+    """The length of a block's runs in the source, and in the result."""
+    loops, reads = step.nest.loops, [abs(stride) for stride in step.nest.src_strides]
+    read_run, _ = _run(reads, loops, takes)
+    write_run = 1
+    for loop, take in zip(reversed(loops), reversed(takes), strict=True):
+        if loop.dst_stride <= write_run:
+            write_run += (take - 1) * loop.dst_stride
+    return read_run * step.cast.src.itemsize, write_run * step.cast.dst.itemsize
 
 
 def claim_extents(nest: Nest, takes: Sequence[int], size: int) -> tuple[int, ...]:
@@ -78,7 +98,9 @@ def claim_extents(nest: Nest, takes: Sequence[int], size: int) -> tuple[int, ...
 
 
 def _source_order(nest: Nest) -> list[int]:
-    return sorted(range(len(nest.loops)), key=lambda index: -nest.loops[index].src_stride)
+    """The outermost first. A loop that only repeats the source counts as the outermost."""
+    strides = [abs(stride) for stride in nest.src_strides]
+    return sorted(range(len(nest.loops)), key=lambda index: -(strides[index] or math.inf))
 
 
 def _even_take(extent: int, take: int) -> int:
@@ -111,49 +133,33 @@ def stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], in
     return tuple(reversed(strides)), round_up(size, line)
 
 
-def cut(nest: Nest, takes: Sequence[int]) -> Parts:
+def cut(nest: Nest, takes: Sequence[int], operand_count: int) -> Parts:
     """Parts differ only at the ends of loops and at bounds, so there are few kinds of them."""
     loops = nest.loops
     takes = [min(take, loop.extent) for take, loop in zip(takes, loops, strict=True)]
-    cuts = [index for index in _source_order(nest) if takes[index] < loops[index].extent]
-    meshed = np.ix_(*(np.arange(0, loops[index].extent, takes[index]) for index in cuts))
-    starts = dict(zip(cuts, meshed, strict=True))
-    shape = tuple(axis.size for axis in meshed)
+    order = _source_order(nest)
+    counts = [ceil_div(loops[index].extent, takes[index]) for index in order]
+    # A row for each part, with the index at which it starts in each loop.
+    firsts = np.empty((math.prod(counts), len(loops)), np.int64)
+    firsts[:, order] = np.indices(counts).reshape(len(loops), len(firsts)).T
+    firsts *= np.array(takes, np.int64)
 
-    def position(weights: Sequence[int]) -> Table:
-        return sum((starts[i] * weights[i] for i in cuts if weights[i]), np.zeros((), np.int64))
-
-    # What sets a block apart: each loop's extent in it, then each bound's two limits.
-    traits = [
-        np.minimum(take, loop.extent - starts.get(index, np.zeros((), np.int64)))
-        for index, (loop, take) in enumerate(zip(loops, takes, strict=True))
-    ]
+    # What sets a part apart: each loop's extent in it, then each bound's two limits.
+    traits = [np.minimum(takes, [loop.extent for loop in loops] - firsts)]
     for number, bound in enumerate(nest.bounds):
-        units = [loop.unit if loop.bound == number else 0 for loop in loops]
+        units = nest.units(number)
         reach = 1 + sum((take - 1) * unit for take, unit in zip(takes, units, strict=True))
-        traits += [np.clip(limit - position(units), 0, reach) for limit in bound]
+        position = firsts @ np.array(units, np.int64)
+        traits.append(np.clip(np.array(bound) - position[:, None], 0, reach))
+    numbers: dict[tuple[int, ...], int] = {}
+    rows = np.hstack(traits).astype(np.int64).tolist()
+    kind_indices = np.array([numbers.setdefault(tuple(row), len(numbers)) for row in rows])
 
-    key = np.zeros(shape, np.int64)
-    for trait in traits:
-        if trait.ndim and trait.min() < trait.max():
-            values, ranks = np.unique(trait, return_inverse=True)
-            key = key * values.size + ranks.reshape(trait.shape)
-    _, examples, kind_indices = np.unique(key.ravel(), return_index=True, return_inverse=True)
     kinds = []
-    for example in examples:
-        at = np.unravel_index(example, shape)
-        numbers = [int(np.broadcast_to(trait, shape)[at]) for trait in traits]
-        limits = numbers[len(loops) :]
-        kinds.append(
-            nest._replace(
-                loops=tuple(
-                    loop._replace(extent=n) for loop, n in zip(loops, numbers, strict=False)
-                ),
-                bounds=tuple(map(Bound, limits[::2], limits[1::2])),
-            )
-        )
-    src, dst = (
-        np.broadcast_to(position(strides), shape).ravel()
-        for strides in ([loop.src_stride for loop in loops], [loop.dst_stride for loop in loops])
-    )
-    return Parts(src, dst, kind_indices, kinds)
+    for row in numbers:
+        extents, limits = row[: len(loops)], row[len(loops) :]
+        shortened = (loop._replace(extent=n) for loop, n in zip(loops, extents, strict=True))
+        bounds = tuple(map(Bound, limits[::2], limits[1::2]))
+        kinds.append(nest._replace(loops=tuple(shortened), bounds=bounds))
+    strides = [nest.src_strides, nest.dst_strides, *map(nest.operand_strides, range(operand_count))]
+    return Parts(firsts @ np.array(strides, np.int64).T, kind_indices, kinds)

@@ -67,9 +67,9 @@ def build(source: str, target: Target) -> tuple[Any, Any]:
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
     # Tiles are written as they should run: the optimiser would only undo their shuffle networks.
-    if "alwaysinline" in source:
+    if "alloca" in source:
         passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()  # Moves a driver's variables to registers.
         passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
     return module, machine
 

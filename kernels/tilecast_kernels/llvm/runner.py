@@ -1,76 +1,104 @@
-"""Compile what a step needs, and run it."""
+"""Decide which jobs carry out a step, and run them in order."""
 
-import ctypes
-import threading
-from collections.abc import Callable, Sequence
-from importlib import resources
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilecast_kernels.arithmetic import round_up
-from tilecast_kernels.lazy import once
-from tilecast_kernels.llvm.blocking import LINE_BYTES
-from tilecast_kernels.llvm.jit import Compiled, compile_kernel, native_function
-from tilecast_kernels.llvm.schedule import address, make_schedule
-from tilecast_kernels.llvm.tiles import Tile
-from tilecast_kernels.program import Step
-from tilecast_kernels.threads import allowed_threads, run_together, thread_count
+from tilecast_kernels import numpy_backend
+from tilecast_kernels.casts.policy import move
+from tilecast_kernels.casts.scales import ScaleRule
+from tilecast_kernels.cutting import written_boxes
+from tilecast_kernels.llvm import blocking, groups
+from tilecast_kernels.llvm.jobs import Direct, Job, Pipeline, threads_for
+from tilecast_kernels.llvm.records import FIRST_OPERAND_STREAM, LINE_BYTES, MAX_OPERANDS, SRC_STREAM
+from tilecast_kernels.llvm.tile_choice import data_covers, zero_cover
+from tilecast_kernels.nest import Bound, Loop, Nest
+from tilecast_kernels.program import Step, StepRunner
 
-# A smaller result may well be read from cache next, so it is not written around the cache.
-STREAMING_MIN_BYTES = 8 << 20
-BYTES_PER_THREAD = 1 << 20
-CLAIM_BYTES = 4 << 20  # Past a huge page, so that threads seldom fault on the same one.
-_CLAIMS_PER_THREAD = 8
-_CACHED_TILES = 512
-_Job = ctypes.c_int64 * 7
-_per_thread = threading.local()
+# Bytes read plus written from which a step is likely to miss the caches, and repays a schedule.
+PIPELINE_MIN_BYTES = 4 << 20
+_MAX_BLOCK_BYTES = 1 << 20  # Only whole groups make a block so large.
 
 
-def driver_source() -> str:
-    return resources.files(__package__).joinpath("driver.ll").read_text()
-
-
-@once
-def _driver() -> Callable[[Any, int], None]:
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-    return native_function(driver_source(), signature)
-
-
-_compile_tile = once(lambda tile: compile_kernel(tile.source()), _CACHED_TILES)
-
-
-def _stages(nbytes: int) -> int:
-    """The address of this thread's staging memory."""
-    if getattr(_per_thread, "nbytes", 0) < nbytes:
-        _per_thread.memory = np.empty(nbytes + LINE_BYTES, np.uint8)
-        _per_thread.address = round_up(_per_thread.memory.ctypes.data, LINE_BYTES)
-        _per_thread.nbytes = nbytes
-    stages: int = _per_thread.address
-    return stages
+def prepare_step(step: Step) -> StepRunner:
+    if len(step.cast.terms) > MAX_OPERANDS:
+        return numpy_backend.prepare_step(step)
+    return CompiledStep(step)
 
 
 class CompiledStep:
     def __init__(self, step: Step) -> None:
-        self._driver = _driver()
-        self._tiles: dict[Tile, Compiled] = {}  # Keeps their code alive.
-        self._streaming = step.dst_nbytes >= STREAMING_MIN_BYTES
-        traffic = step.src_nbytes + step.dst_nbytes
-        self._threads = max(1, min(thread_count(), traffic // BYTES_PER_THREAD))
-        share = step.dst_nbytes // (_CLAIMS_PER_THREAD * self._threads)
-        claim_nbytes = CLAIM_BYTES if self._threads == 1 else min(CLAIM_BYTES, share)
-        claim_size = claim_nbytes // step.cast.dst.itemsize
-        self._schedule = make_schedule(step, claim_size, self._tile_address)
-        self._claims = address(self._schedule.claims), self._schedule.claim_count
-
-    def _tile_address(self, tile: Tile) -> int:
-        return self._tiles.setdefault(tile, _compile_tile(tile)).address
+        self._jobs = list(_jobs(step))
+        self.nbytes = sum(job.nbytes for job in self._jobs)
 
     def __call__(self, src: Any, dst: Any, operands: Sequence[Any]) -> None:
-        stage_nbytes = self._schedule.stage_nbytes
-        job = _Job(src.ctypes.data, dst.ctypes.data, *self._claims, stage_nbytes, self._streaming)
+        addresses = [src.ctypes.data, 0 if dst is None else dst.ctypes.data]
+        for operand in operands:
+            addresses.append(operand.ctypes.data)
+        for job in self._jobs:
+            job.run(addresses)
 
-        def work() -> None:
-            self._driver(job, _stages(2 * stage_nbytes))
 
-        run_together(work, min(self._threads, allowed_threads()))
+class _FindingInParts:
+    """Finds the scales of groups that threads have to share."""
+
+    def __init__(self, step: Step, rule: ScaleRule, threads: int) -> None:
+        first, second, group_count = groups.in_parts(step, rule, threads)
+        self._shape, self._dtype = (threads, rule.extremes, group_count), second.cast.src.raw
+        self._first = Direct(groups.finding_covers(first.nest, first.cast, rule, True), threads)
+        self._second = Direct(groups.finding_covers(second.nest, second.cast, rule), 1)
+        self.nbytes = self._first.nbytes + self._second.nbytes
+
+    def run(self, addresses: Sequence[int]) -> None:
+        extremes = np.zeros(self._shape, self._dtype)
+        src, operands = addresses[SRC_STREAM], addresses[FIRST_OPERAND_STREAM:]
+        self._first.run_apart([(src, 0, *(row.ctypes.data for row in own)) for own in extremes])
+        self._second.run((extremes.ctypes.data, 0, *operands))
+
+
+def _jobs(step: Step) -> Iterator[Job | _FindingInParts]:
+    nest, cast = step.nest, step.cast
+    if nest.sparse and step.dst:
+        everything = Nest(
+            (Loop(nest.dst_size, 0, 1, 0),), (Bound(0, nest.dst_size),), 0, nest.dst_size
+        )
+        yield from _jobs(Step(everything, move(cast.dst)))
+        data = tuple(Bound(bound.valid, bound.valid) for bound in nest.bounds)
+        if nest.holds_data:
+            yield from _jobs(step._replace(nest=nest._replace(sparse=False, bounds=data)))
+        return
+
+    # A view or a gap may span far more memory than the step touches.
+    points = math.prod(loop.extent for loop in nest.loops)
+    traffic = min(points, nest.src_size) * cast.src.itemsize
+    traffic += min(points * cast.dst.itemsize, step.dst_nbytes)
+    threads = threads_for(traffic)
+    takes = _block_extents(step) if step.dst and traffic >= PIPELINE_MIN_BYTES else None
+    if takes is not None:
+        yield Pipeline(step, takes, threads)
+    elif step.rule:
+        if groups.reads_whole_groups(nest, cast):
+            yield Direct(groups.finding_covers(nest, cast, step.rule), threads)
+        else:
+            yield _FindingInParts(step, step.rule, threads)
+        if step.dst:
+            yield from _jobs(step._replace(rule=None))
+    else:
+        if nest.writes_zeros:
+            boxes = written_boxes(nest)
+            yield Direct((zero_cover(box, nest.dst_strides, cast) for box in boxes), threads)
+        if nest.holds_data:
+            yield Direct(data_covers(nest, cast, nest.dst_strides), threads)
+
+
+def _block_extents(step: Step) -> tuple[int, ...] | None:
+    """None where blocks would do more harm than good."""
+    if step.rule and not groups.reads_whole_groups(step.nest, step.cast):
+        return None
+    takes = blocking.block_extents(step)
+    read_run, write_run = blocking.run_nbytes(step, takes)
+    if step.rule and (blocking.traffic(step, takes) > _MAX_BLOCK_BYTES or read_run < LINE_BYTES):
+        return None
+    return takes if write_run >= LINE_BYTES else None

@@ -1,21 +1,24 @@
-"""Writes the IR of one tile function: vector loads, shuffles, the cast, and stores."""
+"""LLVM IR on vectors: shuffles, and the operations of `casts.expr`."""
 
+import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilecast_kernels.casts.expr import Expr
-from tilecast_kernels.casts.policy import Cast
-from tilecast_kernels.casts.recipes import recipe
 
+PADDING = -1
+Picks = tuple[int | None, ...]
+_NAME = re.compile(r"%\w+")
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 # The instruction for signed, unsigned and float operands.
 _BINARY = {
     "add": ("add", "add", "fadd"),
     "sub": ("sub", "sub", "fsub"),
     "mul": ("mul", "mul", "fmul"),
+    "div": ("", "", "fdiv"),
     "and": ("and", "and", ""),
     "or": ("or", "or", ""),
     "shl": ("shl", "shl", ""),
@@ -24,12 +27,20 @@ _BINARY = {
     "eq": ("icmp eq", "icmp eq", "fcmp oeq"),
     "ne": ("icmp ne", "icmp ne", "fcmp une"),
 }
+_ROUNDINGS = {"rint": "roundeven", "trunc": "trunc"}
 
 
 class Vector(NamedTuple):
+    """`holds` follows each place through shuffles: the number of one of the tile's elements,
+    PADDING, or None for a value that will not be stored."""
+
     name: str
-    length: int
     element: str
+    holds: Picks
+
+    @property
+    def length(self) -> int:
+        return len(self.holds)
 
     @property
     def type(self) -> str:
@@ -39,154 +50,144 @@ class Vector(NamedTuple):
         return f"{self.type} {self.name}"
 
 
-def _element(dtype: np.dtype[Any]) -> str:
-    if dtype.kind == "f":
-        return _FLOATS[dtype.itemsize]
-    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+class Spread(NamedTuple):
+    """A long vector that repeats the values of a short one, and so is cheap to compute with."""
+
+    values: Vector
+    picks: Picks
 
 
-class TileWriter:
-    """The function runs its body `count` times, stepping through the source and the stage.
+class VectorCode:
+    """Code in nested loops, where each value is computed in the outermost loop that it can be.
 
-    `offsets` is a table of byte offsets, by which a body finds its rows and columns.
+    `depths` says inside how many loops each name from elsewhere is defined.
     """
 
-    def __init__(self, cast: Cast) -> None:
-        self._cast = cast
-        self._declarations: set[str] = set()
-        self._entry: list[str] = []
-        self._body: list[str] = []
-        self._rows: dict[tuple[str, int], str] = {}
+    def __init__(self, depths: Mapping[str, int]) -> None:
+        self.declarations: set[str] = set()
+        self.lines: list[list[str]] = [[] for _ in range(max(depths.values()) + 1)]  # By depth.
+        self.body = self.lines[-1]
+        self._depths = dict(depths)
+        self._names: dict[str, str] = {}
 
-    def _emit(self, instruction: str) -> str:
-        name = f"%v{len(self._body)}"
-        self._body.append(f"{name} = {instruction}")
-        return name
-
-    def _address(self, base: str, entry: int | None, nbytes: int) -> str:
-        if entry is not None:
-            if (base, entry) not in self._rows:
-                self._entry += [
-                    f"%at{entry} = getelementptr i64, ptr %offsets, i64 {entry}",
-                    f"%offset{entry} = load i64, ptr %at{entry}",
-                ]
-                row = self._emit(f"getelementptr i8, ptr {base}, i64 %offset{entry}")
-                self._rows[base, entry] = row
-            base = self._rows[base, entry]
-        return self._emit(f"getelementptr i8, ptr {base}, i64 {nbytes}") if nbytes else base
-
-    def load(self, entry: int | None, start: int, length: int) -> Vector:
-        """Exactly `length` source elements, from `start` elements past an entry of `offsets`."""
-        whole = 1 << length.bit_length() - 1
-        if whole != length:  # Two overlapping loads beat the ladder of sizes that LLVM would use.
-            ends = self.load(entry, start, whole), self.load(entry, start + length - whole, whole)
-            return self.shuffle([*range(whole), *range(3 * whole - length, 2 * whole)], *ends)
-        size = self._cast.src.itemsize
-        vector = Vector("", length, f"i{8 * size}")
-        address = self._address("%src", entry, start * size)
-        return vector._replace(name=self._emit(f"load {vector.type}, ptr {address}, align 1"))
-
-    def store(self, vector: Vector, entry: int | None, start: int = 0) -> None:
-        whole = 1 << vector.length.bit_length() - 1
-        if whole != vector.length:
-            tail = 1 << (vector.length - whole - 1).bit_length()
-            for skip, length in ((0, whole), (vector.length - tail, tail)):
-                self.store(self.slice(vector, skip, length), entry, start + skip)
-            return
-        address = self._address("%stage", entry, start * self._cast.dst.itemsize)
-        self._body.append(f"store {vector}, ptr {address}, align 1")
+    def emit(self, instruction: str) -> str:
+        """The name of the result. The same instruction must always give the same value."""
+        if instruction not in self._names:
+            name = self._names[instruction] = f"%v{len(self._names)}"
+            innermost = len(self.lines) - 1
+            used = (self._depths.get(each, innermost) for each in _NAME.findall(instruction))
+            depth = self._depths[name] = max(used, default=0)
+            self.lines[depth].append(f"{name} = {instruction}")
+        return self._names[instruction]
 
     def shuffle(self, picks: Sequence[int | None], a: Vector, b: Vector | None = None) -> Vector:
         """A pick of None is left undefined."""
         if list(picks) == list(range(a.length)):
             return a
+        second = b or Vector("poison", a.element, (None,) * a.length)
         mask = ", ".join(f"i32 {'poison' if pick is None else pick}" for pick in picks)
-        second = b or a._replace(name="poison")
-        name = self._emit(f"shufflevector {a}, {second}, <{len(picks)} x i32> <{mask}>")
-        return Vector(name, len(picks), a.element)
+        name = self.emit(f"shufflevector {a}, {second}, <{len(picks)} x i32> <{mask}>")
+        both = a.holds + second.holds
+        return Vector(name, a.element, tuple(None if at is None else both[at] for at in picks))
 
     def slice(self, vector: Vector, start: int, length: int) -> Vector:
-        """Elements past the end are undefined."""
+        """Places past the end are undefined."""
         picks = range(start, start + length)
         return self.shuffle([pick if pick < vector.length else None for pick in picks], vector)
 
     def join(self, parts: Sequence[Vector]) -> Vector:
-        """Of a power of two of equally long parts."""
+        """Of equally long parts."""
         if len(parts) == 1:
             return parts[0]
-        half = len(parts) // 2
+        half = (len(parts) + 1) // 2
         low, high = self.join(parts[:half]), self.join(parts[half:])
-        return self.shuffle(range(2 * low.length), low, high)
+        return self.shuffle(range(low.length + high.length), low, self.slice(high, 0, low.length))
 
-    def zeros(self, length: int, itemsize: int) -> Vector:
-        return Vector("zeroinitializer", length, f"i{8 * itemsize}")
+    def padded(self, picks: Sequence[int | None], vector: Vector) -> Vector:
+        """A shuffle in which a pick of PADDING gives zero."""
+        zeros = Vector("zeroinitializer", vector.element, (PADDING,) * vector.length)
+        return self.shuffle([vector.length if at == PADDING else at for at in picks], vector, zeros)
 
-    def cast(self, bits: Vector) -> Vector:
-        values: dict[Expr, Vector] = {}
-        for node in recipe(self._cast):
-            result = Vector(bits.name, bits.length, _element(node.type))
-            if node.op != "input":
-                name = self._node(node, result, values)
-                result = result._replace(name=name)
-            values[node] = result
-        return result
+    def intrinsic(self, name: str, *arguments: Vector) -> Vector:
+        first = arguments[0]
+        suffix = {"half": "f16", "float": "f32", "double": "f64"}.get(first.element, first.element)
+        function = f"{first.type} @llvm.{name}.v{first.length}{suffix}"
+        self.declarations.add(f"declare {function}({', '.join(each.type for each in arguments)})")
+        return first._replace(name=self.emit(f"call {function}({', '.join(map(str, arguments))})"))
 
-    def _node(self, node: Expr, result: Vector, values: dict[Expr, Vector]) -> str:
-        args = [values[argument] for argument in node.args]
-        if node.op == "constant":
-            # IR spells every float constant as the bits of a double.
-            is_float = node.type.kind == "f"
-            value = f"0x{struct.pack('>d', node.value).hex()}" if is_float else node.value
-            return f"splat ({result.element} {value})"
+    def evaluate(
+        self, nodes: Sequence[Expr], leaf: Callable[[Expr], Spread], length: int
+    ) -> Callable[[Expr], Vector]:
+        """Gives any node's value, `length` long. `leaf` gives the inputs and the operands."""
+        values: dict[Expr, Spread] = {}
+        for node in nodes:
+            if node.op == "constant":
+                values[node] = Spread(splat(node.value, node.type, 1), (0,) * length)
+            elif not node.args:
+                values[node] = leaf(node)
+            else:
+                values[node] = self._spread_operation(node, values, length)
+        return lambda node: self._expand(values[node].values, values[node].picks)
+
+    def _spread_operation(self, node: Expr, values: dict[Expr, Spread], length: int) -> Spread:
+        """On the short vectors, where all the arguments repeat their values alike."""
+        saturates = _is_saturating_subtraction(node)
+        arguments = [values[each] for each in (node.args[0].args if saturates else node.args)]
+        patterns = {
+            (each.values.length, each.picks) for each in arguments if each.values.length > 1
+        }
+        if len(patterns) > 1:
+            picks: Picks = tuple(range(length))
+            vectors = [self._expand(each.values, each.picks) for each in arguments]
+        else:
+            short, picks = patterns.pop() if patterns else (1, (0,) * length)
+            vectors = [
+                each.values if each.values.length > 1 else self._expand(each.values, (0,) * short)
+                for each in arguments
+            ]
+        if saturates:
+            return Spread(self.intrinsic("usub.sat", *vectors), picks)
+        result = Vector("", _element(node.type), vectors[0].holds)
+        return Spread(result._replace(name=self._operation(node, vectors, result)), picks)
+
+    def _expand(self, values: Vector, picks: Picks) -> Vector:
+        if values.name.startswith("splat"):
+            return values._replace(holds=(None,) * len(picks))
+        return self.shuffle(picks, values)
+
+    def _operation(self, node: Expr, arguments: list[Vector], result: Vector) -> str:
         if node.op in ("convert", "bitcast"):
-            if args[0].element == result.element:
-                return args[0].name
+            if arguments[0].element == result.element:
+                return arguments[0].name
             how = "bitcast" if node.op == "bitcast" else _conversion(node.args[0].type, node.type)
-            return self._emit(f"{how} {args[0]} to {result.type}")
+            return self.emit(f"{how} {arguments[0]} to {result.type}")
         if node.op == "select":
-            return self._emit(f"select {args[0]}, {args[1]}, {args[2]}")
-        if node.op == "rint":
-            return self._intrinsic("roundeven", node, args)
-        if _is_saturating_subtraction(node):
-            return self._intrinsic("usub.sat", node, [values[a] for a in node.args[0].args])
+            return self.emit(f"select {', '.join(map(str, arguments))}")
+        if node.op in _ROUNDINGS:
+            return self.intrinsic(_ROUNDINGS[node.op], *arguments).name
         kind = {"i": 0, "u": 1, "b": 1, "f": 2}[node.args[0].type.kind]
-        a, b = args
+        a, b = arguments
         if node.op in ("min", "max"):
             lower, upper = (a, b) if node.op == "min" else (b, a)
-            keeps_a = self._emit(f"{_BINARY['lt'][kind]} {lower}, {upper.name}")
-            return self._emit(f"select <{a.length} x i1> {keeps_a}, {a}, {b}")
-        return self._emit(f"{_BINARY[node.op][kind]} {a}, {b.name}")
+            keeps_a = self.emit(f"{_BINARY['lt'][kind]} {lower}, {upper.name}")
+            return self.emit(f"select <{a.length} x i1> {keeps_a}, {a}, {b}")
+        return self.emit(f"{_BINARY[node.op][kind]} {a}, {b.name}")
 
-    def _intrinsic(self, name: str, node: Expr, args: list[Vector]) -> str:
-        kind = "f" if node.type.kind == "f" else "i"
-        function = f"{args[0].type} @llvm.{name}.v{args[0].length}{kind}{8 * node.type.itemsize}"
-        self._declarations.add(f"declare {function}({', '.join(arg.type for arg in args)})")
-        return self._emit(f"call {function}({', '.join(map(str, args))})")
 
-    def source(self) -> str:
-        return "\n".join(
-            [
-                *sorted(self._declarations),
-                "define void @kernel(ptr noalias %first_src, ptr noalias %first_stage,"
-                " ptr noalias %offsets, i64 %count, i64 %src_step, i64 %stage_step) nounwind {",
-                "entry:",
-                *self._entry,
-                "br label %tile",
-                "tile:",
-                "%left = phi i64 [ %count, %entry ], [ %still_left, %tile ]",
-                "%src = phi ptr [ %first_src, %entry ], [ %next_src, %tile ]",
-                "%stage = phi ptr [ %first_stage, %entry ], [ %next_stage, %tile ]",
-                *self._body,
-                "%next_src = getelementptr i8, ptr %src, i64 %src_step",
-                "%next_stage = getelementptr i8, ptr %stage, i64 %stage_step",
-                "%still_left = sub i64 %left, 1",
-                "%more = icmp ne i64 %still_left, 0",
-                "br i1 %more, label %tile, label %exit",
-                "exit:",
-                "ret void",
-                "}",
-            ]
-        )
+def unspread(vector: Vector) -> Spread:
+    return Spread(vector, tuple(range(vector.length)))
+
+
+def splat(value: int | float, dtype: np.dtype[Any], length: int) -> Vector:
+    # IR spells every float constant as the bits of a double.
+    text = f"0x{struct.pack('>d', dtype.type(value)).hex()}" if dtype.kind == "f" else int(value)
+    return Vector(f"splat ({_element(dtype)} {text})", _element(dtype), (None,) * length)
+
+
+def _element(dtype: np.dtype[Any]) -> str:
+    if dtype.kind == "f":
+        return _FLOATS[dtype.itemsize]
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
 def _is_saturating_subtraction(node: Expr) -> bool:

@@ -1,0 +1,90 @@
+"""The machine code that steps through walks, and the driver that does nothing else."""
+
+import ctypes
+
+from tilecast_kernels.llvm.records import MAX_LEVELS, STREAMS, DirectJob, Level, Walk, Word
+from tilecast_kernels.llvm.scalar_ir import POSITION, Function, Record, Value, Variable
+
+
+class Walker:
+    """Runs the strips of a table of walks, one at a time, with the streams at `origin`."""
+
+    def __init__(self, code: Function, walks: Value, origin: Value) -> None:
+        self._code, self._origin = code, origin
+        self._next_walk = code.variable(walks)
+        self._walk = code.variable(walks)
+        self._strips_left = code.variable(0)
+        self._indices = code.words(MAX_LEVELS)
+        self._position_address = code.words(STREAMS)
+        self._position = Variable(self._position_address.pointer(), POSITION)
+
+    def skip(self, strip_count: Value) -> None:
+        """Before any strip has run, and not past the last."""
+        code, left = self._code, self._code.variable(strip_count)
+        with code.loop():
+            in_walk = Record(Walk, self._next_walk.value).strip_count
+            code.leave_if(left.value < in_walk)
+            left.value -= in_walk
+            self._next_walk.value += ctypes.sizeof(Walk)
+        self._enter_next_walk(left.value)
+
+    def run_strip(self) -> None:
+        code = self._code
+        with code.when(self._strips_left.value.equals(0)):
+            self._enter_next_walk(code.lift(0))
+        walk = Record(Walk, self._walk.value)
+        arguments = [walk.address, self._position_address]
+        for number in (walk.along, walk.across):
+            level = Record(Level, walk.levels, number)
+            arguments += [
+                level.address,
+                level.take.at_most(level.extent - self._index(number).value),
+            ]
+        code.call(walk.tile, *arguments)
+        self._strips_left.value -= 1
+        with code.when(self._strips_left.value > 0):
+            self._advance(walk)
+
+    def _index(self, level: Value) -> Variable:
+        return Variable((self._indices + level * ctypes.sizeof(Word)).pointer())
+
+    def _enter_next_walk(self, strip: Value) -> None:
+        walk = Record(Walk, self._next_walk.value)
+        self._walk.value = walk.address
+        self._next_walk.value += ctypes.sizeof(Walk)
+        self._strips_left.value = walk.strip_count - strip
+        self._position.value = self._origin + walk.start
+        digits = self._code.variable(strip)
+        with self._code.counting(0, walk.level_count) as number:
+            level = Record(Level, walk.levels, number)
+            index = (digits.value % level.count * level.take).at_most(level.last)
+            digits.value //= level.count
+            self._index(number).value = index
+            self._position.value += level.stride * index.in_every_stream()
+
+    def _advance(self, walk: Record) -> None:
+        """As an odometer does: a level that is at its end starts again, and the next moves on."""
+        with self._code.counting(0, walk.level_count) as number:
+            level, index = Record(Level, walk.levels, number), self._index(number)
+            step = level.take.at_most(level.last - index.value)
+            change = step.unless(step.equals(0), -index.value)
+            index.value += change
+            self._position.value += level.stride * change.in_every_stream()
+            self._code.leave_if(step > 0)
+
+
+def source() -> str:
+    """Each thread claims the next few strips until none is left. Tiles write the result itself."""
+    code = Function(3)
+    job_address, origin_address, cursor = code.arguments
+    job = Record(DirectJob, job_address)
+    origin = Variable(origin_address.pointer(), POSITION).value
+    with code.loop():
+        first = code.take_number(cursor) * job.strips_per_claim
+        end = (first + job.strips_per_claim).at_most(job.strip_count)
+        code.leave_if(~(first < end))
+        walker = Walker(code, job.walks, origin)
+        walker.skip(first)
+        with code.counting(first, end):
+            walker.run_strip()
+    return code.source()
