@@ -15,7 +15,7 @@ from tilecast._dispatch import (
 )
 from tilecast_kernels.casts.recipes import recipe
 from tilecast_kernels.cuda import faults
-from tilecast_kernels.program import Buffers, Program, Runner, Step
+from tilecast_kernels.program import Buffers, Program, Runner, Step, held_bytes
 
 _KEPT_BYTES = 32 << 20
 _BYTES_OF_A_STEP = 16 << 10  # Its Python objects, besides any tables that its runner reports.
@@ -49,7 +49,7 @@ class Executable:
         runner = self._runners.get(name)
         if runner is None:
             runner = self._runners[name] = backend_named(name).prepare(self.program)
-            nbytes = getattr(runner, "nbytes", 0) + _BYTES_OF_A_STEP * len(self.program.steps)
+            nbytes = held_bytes(runner) + _BYTES_OF_A_STEP * len(self.program.steps)
             _kept.add(self._runners, name, nbytes)
         return runner
 
