@@ -14,7 +14,7 @@ SPELLINGS = {
     **{f"int{bits}": (f"I{bits}",) for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": (f"U{bits}",) for bits in (8, 16, 32, 64)},
     "float4_e2m1fn": ("FLOAT4E2M1", "F4"),
-    "float8_e4m3fn": ("F8_E4M3", "FP8_E4M3", "e4m3fn"),
+    "float8_e4m3fn": ("F8_E4M3", "FP8_E4M3", "FP8_E4M3FN", "e4m3fn"),
     "float8_e4m3fnuz": ("F8_E4M3FNUZ", "e4m3fnuz"),
     "float8_e5m2": ("F8_E5M2", "FP8_E5M2", "e5m2"),
     "float8_e5m2fnuz": ("F8_E5M2FNUZ", "e5m2fnuz"),
@@ -130,10 +130,11 @@ def _coded(byte_order: str, dtype: np.dtype[np.generic], parameter: str) -> DTyp
 
 def _advice(folded: str) -> tuple[list[str], str]:
     """The suggestions and the hint for a name that is no dtype."""
+    names = [*DTYPES, *PACKED]
     if folded in _FAMILIES:
-        members = [name for name in DTYPES if name.startswith(_FAMILIES[folded])]
+        members = [name for name in names if name.startswith(_FAMILIES[folded])]
         listed = ", ".join(members)
         return members, f"It is not a whole name. Check which, if any, you mean of: {listed}."
-    if slip := meant(folded, DTYPES, _WORDS):
+    if slip := meant(folded, names, _WORDS):
         return slip, f"Did you mean {slip[0]}?"
-    return [], f"The dtypes are {', '.join(DTYPES)}."
+    return [], f"The dtypes are {', '.join(names)}."

@@ -107,6 +107,7 @@ def test_a_near_miss_suggests_the_format(text, meant):
         ("kDLA_LINEAR", "DLA_LINEAR"),
         ("NHWC8", "HWC8"),
         ("NC8HW8", "nChw8c"),
+        ("kNC2HW2", "nChw2c"),
         ("RKNN_TENSOR_NC1HWC2:c0=8", "NC1HWC2:c0=8"),
         ("RKNN_TENSOR_NHWC", "NHWC"),
         ("CUDNN_TENSOR_NCHW_VECT_C:c0=4", "NCHW_VECT_C:c0=4"),

@@ -46,7 +46,8 @@ def formats(as_json: options.Json = False) -> None:
             }
         )
         return
-    say_table(("name", "vendor", "stored axes", "options", "note"), list(map(_row, CATALOGUE)))
+    say_table(("name", "vendor", "stored axes", "options"), list(map(_row, CATALOGUE)))
+    say("", *(f"{entry.layout.name}: {entry.note}." for entry in CATALOGUE if entry.note))
     dtypes = f"Dtypes: {', '.join(DTYPES | PACKED)}."
     for paragraph in (_NOTATION, _OPTIONS, _plain_orders(), _TAGS, dtypes):
         say("", *textwrap.wrap(paragraph, _WIDTH))
@@ -55,7 +56,7 @@ def formats(as_json: options.Json = False) -> None:
 def _row(entry: Entry) -> tuple[str, ...]:
     layout = entry.layout
     names = ", ".join((layout.name, *entry.aliases))
-    return names, entry.vendor, layout.pattern, ", ".join(layout.options), entry.note
+    return names, entry.vendor, layout.pattern, " ".join(layout.options)
 
 
 def _document(entry: Entry) -> dict[str, object]:

@@ -22,8 +22,8 @@ _PREFIX = re.compile(
 # TensorRT's HWC has a batch axis and ours has none, so its names keep their k.
 _TENSORRT_PREFIX = re.compile(r"^(nvinfer1::|tensorrt\.|trt\.)?tensorformat(::k|\.)")
 _ONEDNN_PREFIX = re.compile(r"^(dnnl_|(dnnl::)?(memory::)?format_tag::)")
-# NC8HW8 and its like, as MNN, MindSpore Lite and CUTLASS write blocks of channels.
-_CHANNEL_BLOCKS = re.compile(r"nc([1-9][0-9]{0,2})hw\1")
+# NC8HW8 and its like, as MNN, CUTLASS and early TensorRT write blocks of channels.
+_CHANNEL_BLOCKS = re.compile(r"k?nc([1-9][0-9]{0,2})hw\1")
 _WORDS = ("fractal", "linear", "scale", "transpose", "vect", "bias")
 
 _BY_NAME = {

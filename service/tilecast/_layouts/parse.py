@@ -84,7 +84,7 @@ def with_default_c0(layout: Layout, dtype: DType, parameter: str) -> Layout:
         raise invalid_parameter(
             parameter,
             f"{layout.name} has no default block size.",
-            f"Name it, as in {layout.name}:c0=4.",
+            f"Write {layout.name}:c0=N, with the size that your runtime reports for this tensor.",
         )
     bits = (dtype.single or dtype).bits
     defaults = {"ascend": max(16, 256 // bits), "row": 512 // bits, "pixels": 128 // bits}
