@@ -31,12 +31,12 @@ class DType:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
         """Bytes in an array, where a 4-bit value takes a whole byte."""
         return max(1, self.bits // 8)
 
-    @property
+    @cached_property
     def in_numpy(self) -> bool:
         """Whether NumPy itself has the type. The others are ml_dtypes'."""
         return self.kind == "bool" or self.name in vars(np)  # NumPy 1 has no np.bool.
@@ -58,7 +58,7 @@ class DType:
         """NumPy's own type, or else void of its width, which moves the bits with no ml_dtypes."""
         return np.dtype(self.name if self.in_numpy else f"V{self.itemsize}")
 
-    @property
+    @cached_property
     def raw(self) -> np.dtype[Any]:
         """The unsigned type that holds a real element's bits."""
         return np.dtype(f"u{self.itemsize}")

@@ -77,15 +77,15 @@ def simplify(nest: Nest) -> Nest:
         if loop.bound is not None:
             reach[loop.bound] += (loop.extent - 1) * loop.unit
     ragged = [index for index, bound in enumerate(nest.bounds) if bound.valid < reach[index]]
-    loops = [
-        loop._replace(bound=ragged.index(loop.bound))
-        if loop.bound in ragged
-        else loop._replace(bound=None, unit=1)
-        for loop in nest.loops
-        if loop.extent > 1
-    ]
+    loops = [_renumbered(loop, ragged) for loop in nest.loops if loop.extent > 1]
     loops.sort(key=lambda loop: -loop.dst_stride)
     return nest._replace(loops=_fuse(loops), bounds=tuple(nest.bounds[index] for index in ragged))
+
+
+def _renumbered(loop: Loop, ragged: list[int]) -> Loop:
+    if loop.bound in ragged:
+        return loop._replace(bound=ragged.index(loop.bound))
+    return loop if (loop.bound, loop.unit) == (None, 1) else loop._replace(bound=None, unit=1)
 
 
 def _fuse(loops: Iterable[Loop]) -> tuple[Loop, ...]:

@@ -28,7 +28,8 @@ def dtype_spelling(value: DTypeLike, parameter: str) -> str:
 
 
 def parse_dtype(value: DTypeLike, parameter: str = "src_dtype") -> DType:
-    return dtype_named(dtype_spelling(value, parameter).strip(), parameter)
+    text = dtype_spelling(value, parameter)
+    return DTYPES.get(text) or dtype_named(text.strip(), parameter)
 
 
 def stored_dtype(

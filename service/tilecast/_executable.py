@@ -53,7 +53,11 @@ class Executable:
             _kept.add(self._runners, name, nbytes)
         return runner
 
-    def cpu_backend(self) -> str:
+    def cpu_runner(self) -> Runner:
+        name = self._cpu_backend or self._choose_cpu()
+        return self._runners.get(name) or self.runner(name)
+
+    def _choose_cpu(self) -> str:
         """For one more call under `auto`."""
         if self._cpu_backend is None and (
             self.traffic >= LLVM_MIN_BYTES or self._has_lost_enough()
@@ -73,13 +77,13 @@ class Executable:
     def run(self, buffers: Buffers, backend: str, on_gpu: bool) -> Outcome:
         name = choose(backend, self.traffic, on_gpu)
         if backend == "auto" and name == "numpy":
-            name = self.cpu_backend()
+            name = self._choose_cpu()
         try:
             self.runner(name)(buffers)
         except faults.GpuError as error:
             if backend != "auto" or on_gpu:
                 raise gpu_refusal(error, on_gpu) from error
-            name = self.cpu_backend()
+            name = self._choose_cpu()
             logger.warning("The GPU gave up (%s: %s); using %s.", error.fault, error, name)
             self.runner(name)(buffers)
             return Outcome(name, error.fault)

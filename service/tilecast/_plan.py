@@ -15,7 +15,6 @@ from tilecast._engine.values import (
     with_values,
 )
 from tilecast._errors import invalid_parameter
-from tilecast._planner.parameters import VALUE_PARAMETERS
 from tilecast._planner.request import Request, describing
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import shape_mismatch, show_shape
@@ -66,16 +65,15 @@ class Plan:
         dst_zero_point: ValuesLike = None,
     ) -> Any:
         """Any values that are given replace the plan's own, for this call."""
-        given = src_scale, src_zero_point, mean, std, dst_scale, dst_zero_point
         keeps_values = (
             src_scale is src_zero_point is mean is std is dst_scale is dst_zero_point is None
         )
-        is_plain = keeps_values and out is None and threads is None and backend == "auto"
-        if is_plain and (shortcut := self._shortcut) and shortcut.takes(array):
-            return shortcut(array)
+        is_plain = keeps_values and threads is None and backend == "auto"
+        if is_plain and self._shortcut and (result := self._shortcut.run(array, out)) is not None:
+            return result
         conversion, operands = self._conversion, self._operands
         if not keeps_values:
-            replacements = read_values(dict(zip(VALUE_PARAMETERS, given, strict=True)))
+            replacements = read_values(locals())
             conversion, operands = self._replacing(replacements)
         with describing(conversion.request), using_threads(threads):
             result, outcome = execute(conversion, array, out, backend, operands=operands)

@@ -66,7 +66,7 @@ def _not_a_shape(value: object, parameter: str) -> TilecastError:
 
 def check_size(shape: Shape, itemsize: int, what: str) -> None:
     """Zero extents are left out, since NumPy refuses such a shape for an empty array too."""
-    if math.prod(extent for extent in shape if extent > 0) * itemsize > MAX_SIZE:
+    if math.prod([extent for extent in shape if extent > 0]) * itemsize > MAX_SIZE:
         raise TilecastError(
             "too_large", f"The size of {what} does not fit in 64 bits.", limit=MAX_SIZE
         )

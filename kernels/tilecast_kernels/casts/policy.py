@@ -1,5 +1,6 @@
 """A cast with its arithmetic, rounding and overflow choices settled."""
 
+import functools
 from typing import Literal, NamedTuple
 
 from tilecast_kernels.dtypes import DTYPES, DType
@@ -46,6 +47,7 @@ def working_dtype(src: DType, dst: DType) -> DType:
     return DTYPES["float64" if "float64" in (src.name, dst.name) else "float32"]
 
 
+@functools.cache
 def move(dtype: DType) -> Cast:
     raw = DTYPES[dtype.raw.name]
     return Cast(raw, raw)

@@ -84,8 +84,13 @@ def _misfits(bits: Any, cast: Cast) -> Any:
 
 
 def _surely_fits(bits: Any, cast: Cast) -> bool:
-    """Two reductions settle the usual case of a wide float source."""
+    """One or two reductions settle the usual case of a wide source."""
     src, limits = cast.src, _limits(cast)
+    if src.kind in ("int", "uint") and src.bits >= 8:
+        if int(bits.max()) <= limits.positive:
+            return True
+        values = bits.view(src.name)
+        return -limits.negative <= int(values.min()) and int(values.max()) <= limits.positive
     return (
         src.kind == "float"
         and src.bits >= 16

@@ -13,24 +13,28 @@ from tilecast_kernels.program import Buffers
 class Shortcut:
     def __init__(self, conversion: Conversion, operands: Operands) -> None:
         src, dst = conversion.transfer.src_storage, conversion.transfer.dst_storage
-        self._src_shape, self._src_dtype = src.array_shape, src.dtype.numpy
-        self._dst_shape, self._dst_dtype = dst.array_shape, dst.dtype.numpy
+        self._src = src.array_shape, src.dtype.numpy
+        self._dst = dst.array_shape, dst.dtype.numpy
+        # A plan's own copies, which no `out` can overlap.
         self._operands: Buffers = {role: value.bits for role, value in operands.values.items()}
         self._executable = conversion.executable
 
-    def takes(self, array: Any) -> bool:
-        return (
-            type(array) is np.ndarray
-            and array.dtype == self._src_dtype
-            and array.shape == self._src_shape
-            and (flags := array.flags).c_contiguous
-            and flags.aligned
-        )
+    def run(self, array: Any, out: Any) -> Any:
+        """The result, or None for arrays that need the general way."""
+        if type(array) is not np.ndarray or (array.shape, array.dtype) != self._src:
+            return None
+        flags = array.flags
+        if not (flags.c_contiguous and flags.aligned):
+            return None
+        if out is None:
+            out = np.empty(*self._dst)
+        elif not self._can_receive(out) or np.may_share_memory(array, out):
+            return None
+        self._executable.cpu_runner()({"src": array, "dst": out, **self._operands})
+        return out
 
-    def __call__(self, array: Any) -> Any:
-        result, executable = np.empty(self._dst_shape, self._dst_dtype), self._executable
-        executable.runner(executable.cpu_backend())({"src": array, "dst": result, **self._operands})
-        return result
+    def _can_receive(self, out: Any) -> bool:
+        return type(out) is np.ndarray and (out.shape, out.dtype) == self._dst and out.flags.carray
 
 
 def shortcut_for(conversion: Conversion, operands: Operands) -> Shortcut | None:

@@ -54,8 +54,9 @@ def read_arguments(arguments: Mapping[str, Any], *, copy: bool = False) -> tuple
 
     With `copy`, the values no longer change when the caller's arrays do.
     """
-    request = make_request(**{name: arguments.get(name) for name in _OTHER_PARAMETERS})
-    values = read_values(arguments, copy=copy)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    request = make_request(**{name: given[name] for name in _OTHER_PARAMETERS if name in given})
+    values = {} if given.keys().isdisjoint(VALUE_PARAMETERS) else read_values(given, copy=copy)
     return with_values(request, values) if values else request, values
 
 

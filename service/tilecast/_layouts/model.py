@@ -72,7 +72,12 @@ class Stage(NamedTuple):
 
     @property
     def stored_shape(self) -> Shape:
-        return tuple(product([d.extent(self.shape) for d in digits]) for digits in self.dimensions)
+        shape = self.shape
+        extents = [
+            product([d.extent(shape) for d in digits]) if digits[1:] else digits[0].extent(shape)
+            for digits in self.dimensions
+        ]
+        return tuple(extents)
 
     @property
     def size(self) -> int:
@@ -111,6 +116,9 @@ class Layout:
     transposed: bool = False  # A matrix format's rows are the matrix's columns.
     gaps: Gaps = NO_GAPS
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     @cached_property
     def text(self) -> str:
         """The name with every resolved option, which parses back to this layout."""
@@ -124,7 +132,7 @@ class Layout:
         options |= self.gaps._asdict()
         return self.name + "".join(f":{key}={value}" for key, value in options.items() if value)
 
-    @property
+    @cached_property
     def positional(self) -> bool:
         return self.pattern.startswith("...")
 
@@ -135,15 +143,15 @@ class Layout:
         alphabet = GENERIC_AXES if "a" in letters else NAMED_AXES
         return "".join(letter for letter in alphabet if letter in letters)
 
-    @property
+    @cached_property
     def named(self) -> bool:
         return not self.positional and "a" not in self.axes
 
-    @property
+    @cached_property
     def blocked(self) -> bool:
         return "%" in self.pattern
 
-    @property
+    @cached_property
     def has_group_axis(self) -> bool:
         return self.named and "g" in self.axes
 
@@ -180,16 +188,21 @@ class Layout:
         axes = self.axes[::-1] if self.transposed else self.axes
         return parse_pattern(self.pattern.replace("C0", str(self.c0)), axes, rank)
 
-    @property
+    @cached_property
     def stored_order(self) -> tuple[int, ...]:
         """The logical axis at each stored position, for a plain layout with lettered axes."""
         return tuple(self.axes.index(letter) for letter in self.pattern.split())
+
+    @cached_property
+    def stored_rank(self) -> int:
+        """The least, for a positional layout."""
+        return len(_DIMENSION.findall(self.pattern.removeprefix("...")))
 
     def logical_rank(self, stored_rank: int) -> int:
         """The rank behind a stored shape; below `len(axes)` where there is none."""
         if not self.positional:
             return len(self.axes)
-        return stored_rank - len(_DIMENSION.findall(self.pattern)) + 1 + len(self.axes)
+        return stored_rank - self.stored_rank + len(self.axes)
 
 
 @functools.lru_cache(maxsize=1024)

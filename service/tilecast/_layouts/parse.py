@@ -74,6 +74,7 @@ def _option(option: str, layout: Layout, parameter: str) -> tuple[str, int]:
     return key, int(value)
 
 
+@functools.lru_cache(maxsize=1024)
 def with_default_c0(layout: Layout, dtype: DType, parameter: str) -> Layout:
     """Ready to bind to a shape: an option that has no default must have been given."""
     if layout.fold == "gates":

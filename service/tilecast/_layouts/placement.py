@@ -1,6 +1,5 @@
 """Where each element of a tensor lies in a buffer: the one map from an index to an offset."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -20,8 +19,10 @@ class Axis(NamedTuple):
     phase: int = 0
 
     def stride_at(self, unit: int) -> int:
-        digit_unit, stride = max(digit for digit in self.digits if digit[0] <= unit)
-        return stride * (unit // digit_unit)
+        for digit_unit, stride in reversed(self.digits):
+            if digit_unit <= unit:
+                return stride * (unit // digit_unit)
+        return 0
 
     def offset(self, position: Any) -> Any:
         """Of one position, or of an array of them."""
@@ -32,6 +33,8 @@ class Axis(NamedTuple):
 
     def unpadded(self) -> "Axis":
         """Without the padding, and the digits that only the padding steps."""
+        if self.extent == self.padded and len(self.digits) == 1:
+            return self
         reach = max(self.extent + self.phase, 2)
         digits = tuple(digit for digit in self.digits if digit[0] < reach)
         return Axis(self.extent, self.extent, digits, self.phase)
@@ -102,7 +105,7 @@ class Placement(NamedTuple):
 
 
 def c_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def place(stage: Stage, strides: Shape | None = None) -> Placement:
@@ -110,7 +113,7 @@ def place(stage: Stage, strides: Shape | None = None) -> Placement:
     shape, stored = stage.shape, stage.stored_shape
     strides = c_strides(stored) if strides is None else strides
     by_unit: list[dict[int, int]] = [{} for _ in shape]
-    padded = list(shape)
+    padded, skipping = list(shape), []
     for digits, stride in zip(stage.dimensions, strides, strict=True):
         for digit in reversed(digits):
             extent = digit.extent(shape)
@@ -119,13 +122,14 @@ def place(stage: Stage, strides: Shape | None = None) -> Placement:
             if extent > 1:
                 known = by_unit[digit.axis]
                 known[digit.unit] = known.get(digit.unit, 0) + stride
+            if digit.skip:
+                skipping.append((digit.axis, digit.skip))
             stride *= extent
     axes = list(map(Axis, shape, padded, map(_without_seams, by_unit)))
     origin, size = origin_and_size(stored, strides)
-    for digit in itertools.chain(*stage.dimensions):
-        if digit.skip:
-            axes[digit.axis] = _skipping(axes[digit.axis], digit.skip)
-            origin -= axes[digit.axis].offset(0)
+    for number, skip in skipping:
+        axes[number] = _skipping(axes[number], skip)
+        origin -= axes[number].offset(0)
     return Placement(tuple(axes), size, stored, strides, origin)
 
 
@@ -148,7 +152,7 @@ def origin_and_size(shape: Shape, strides: Shape) -> tuple[int, int]:
 
 def _without_seams(strides: dict[int, int]) -> tuple[tuple[int, int], ...]:
     """Drop each digit that only continues the one below it."""
-    digits = [(1, strides.get(1, 0))]
+    digits = [(1, strides.pop(1, 0))]
     for unit, stride in sorted(strides.items()):
         if stride * digits[-1][0] != digits[-1][1] * unit:
             digits.append((unit, stride))

@@ -1,5 +1,6 @@
 """How the logical axes of two layouts correspond."""
 
+import functools
 from typing import NamedTuple
 
 from tilecast._errors import TilecastError, invalid_parameter
@@ -52,6 +53,7 @@ def split_groups(shape: Shape, groups: int) -> Shape:
     return (groups, UNKNOWN if n == UNKNOWN else n // groups, *rest)
 
 
+@functools.lru_cache(maxsize=1024)
 def match_axes(src: Layout, dst: Layout) -> tuple[Side, Side]:
     if sides := _match(src, dst):
         return sides

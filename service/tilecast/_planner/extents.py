@@ -61,6 +61,8 @@ def with_stored_c0(layout: Layout, stored: Shape | None) -> Layout:
 
 def for_matrix(src: Layout, dst: Layout, given: GivenShapes) -> tuple[Layout, Layout]:
     """The same layouts, unless FRACTAL_Z meets a matrix whose axes have no names."""
+    if "FRACTAL_Z" not in (src.name, dst.name):
+        return src, dst
     plain = [
         shape for side, shape in ((src, given.src), (dst, given.dst)) if not side.blocked and shape
     ]
@@ -97,6 +99,8 @@ def resolve_shared_shape(src: Side, dst: Side, given: GivenShapes) -> Shape:
     first, side, logical, as_given = statements[0]
     shared = side.to_shared(logical)
     _check_shared_rank(shared, src, dst, first, as_given)
+    if given.dst is given.logical is None and not (src.layout.groups or dst.layout.groups):
+        return shared  # A plain source's own shape has nothing to disagree with.
     for parameter, side, logical, as_given in statements:
         _check_groups(side.layout, logical, parameter)
         if not shapes_agree(side.to_shared(logical), shared):
@@ -135,13 +139,8 @@ def _check_destination(layout: Layout, logical: Shape, given: Shape) -> None:
         )
 
 
-def _stored_rank(layout: Layout) -> int:
-    """The least, for a positional layout."""
-    return len(dataclasses.replace(layout, c0=1).dimensions(len(layout.axes)))
-
-
 def _check_stored_rank(layout: Layout, stored: Shape, parameter: str) -> None:
-    rank = _stored_rank(layout)
+    rank = layout.stored_rank
     if len(stored) < rank or (len(stored) > rank and not layout.positional):
         raise shape_mismatch(
             f"{layout.name} is stored with {'at least ' * layout.positional}{rank} extents, but "
@@ -269,7 +268,7 @@ def _unresolved(src: Layout, dst: Layout, stored: Shape | None) -> TilecastError
         )
     ranges = _lost_ranges(src, stored) if stored is not None else {}
     spans = [f"{axis} may be {low}..{high}" for axis, (low, high) in ranges.items()]
-    rank = src.logical_rank(len(stored) if stored is not None else _stored_rank(src))
+    rank = src.logical_rank(len(stored) if stored is not None else src.stored_rank)
     order = "" if dst.positional else f", in the order of {dst.name},"
     ways = "" if dst.blocked else f"dst_shape{order} or "
     return TilecastError(

@@ -46,9 +46,9 @@ def parts_between(
 
 
 def _nest(runs: Sequence[_Run], src_size: int, dst_size: int, src_offset: int) -> Nest:
-    loops = tuple(loop for run in runs for loop in run.loops)
-    bounds = tuple(run.bound for run in runs)
-    return simplify(Nest(loops, bounds, src_size, dst_size, src_offset=src_offset))
+    loops = [loop for run in runs for loop in run.loops]
+    bounds = [run.bound for run in runs]
+    return simplify(Nest(tuple(loops), tuple(bounds), src_size, dst_size, False, src_offset))
 
 
 def _loop(axes: Sequence[Axis], extent: int, unit: int, bound: int | None) -> Loop:
@@ -58,7 +58,10 @@ def _loop(axes: Sequence[Axis], extent: int, unit: int, bound: int | None) -> Lo
 
 def _whole_run(axes: Sequence[Axis], number: int) -> _Run | None:
     write = axes[1]
+    bound = Bound(write.extent, write.padded)
     units = sorted({unit for axis in axes for unit, _ in axis.digits})
+    if len(units) == 1 and write.extent == write.padded:
+        return _Run(0, [_loop(axes, write.extent, 1, None)] if write.extent > 1 else [], bound)
     if len(units) > 1 and (
         any(axis.phase for axis in axes)
         or any(upper % lower for lower, upper in itertools.pairwise(units))
@@ -68,7 +71,7 @@ def _whole_run(axes: Sequence[Axis], number: int) -> _Run | None:
         _loop(axes, ceil_div(upper, unit), unit, number)
         for unit, upper in zip(units, [*units[1:], write.padded], strict=True)
     ]
-    return _Run(0, loops, Bound(write.extent, write.padded))
+    return _Run(0, loops, bound)
 
 
 def _runs(axes: Sequence[Axis], number: int, most: float) -> list[_Run]:

@@ -60,10 +60,9 @@ class Route:
         # Writing an axis backwards is reading it backwards.
         backwards = {k for k, axis in enumerate(placement.axes) if axis.digits[0][1] < 0}
         flips = backwards ^ {transfer.frame.shared_axis(axis) for axis in transfer.flips}
+        placement = placement.flipped(backwards) if backwards else placement
         self._place_operands(flips, backwards)
-        self._cross(
-            read, _Buffer(write.name, placement.flipped(backwards), side.splits_groups), flips
-        )
+        self._cross(read, _Buffer(write.name, placement, side.splits_groups), flips)
         for stage in later:
             plain = _Buffer(write.name, place(dense(stage.shape)))
             is_last = stage is later[-1]

@@ -76,11 +76,11 @@ class Transfer:
     def dst(self) -> Descriptor:
         return self._dst[0]
 
-    @property
+    @cached_property
     def src_storage(self) -> Storage:
         return self._src[1]
 
-    @property
+    @cached_property
     def dst_storage(self) -> Storage:
         return self._dst[1]
 
@@ -133,7 +133,7 @@ def resolve(request: Request) -> Transfer:
             cast,
             checks_range=overflow == "error" and not cast.is_move,
             operands=operands,
-            flips=resolve_flips(request, frame),
+            flips=resolve_flips(request, frame) if request.flip else (),
         )
         _ = transfer.src, transfer.dst  # Their size checks belong to planning.
         return transfer

@@ -1,5 +1,7 @@
 """The transfers that are legal but almost surely not what was meant."""
 
+import functools
+
 from tilecast._layouts.model import Layout
 from tilecast._planner.request import Request
 from tilecast._planner.transfer import Transfer
@@ -13,6 +15,8 @@ def warnings_for(transfer: Transfer, request: Request) -> tuple[TilecastWarning,
 
 def _last_axis_warnings(src: Layout, request: Request) -> tuple[TilecastWarning, ...]:
     """To a NumPy user, -1 is the array's last axis."""
+    if request.flip is None and request.scale_axis is None:
+        return ()
     named = {"flip": request.flip or (), "scale_axis": (request.scale_axis,)}
     parameter = next((name for name, axes in named.items() if -1 in axes), None)
     if parameter is None or not _reorders(src) or src.stored_order[-1] == len(src.axes) - 1:
@@ -29,6 +33,7 @@ def _last_axis_warnings(src: Layout, request: Request) -> tuple[TilecastWarning,
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def order_warnings(src: Layout, dst: Layout) -> tuple[TilecastWarning, ...]:
     if _reorders(src) and _ignores_order(dst, src):
         return (_order_ignored("src_format", src, dst),)
