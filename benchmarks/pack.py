@@ -1,4 +1,4 @@
-"""`tilecast pack` beside a safetensors-plus-NumPy script and a plain copy of the input.
+"""`tilecast pack` beside a NumPy script and `cp`, and `quantize` and `dequantize` beside `cp`.
 
     python -m benchmarks.pack [--gigabytes 4] [--folder DIR] [--rounds 5] [CASE ...]
 
@@ -7,6 +7,8 @@ waits for the disk, so this is the hardest setting for us: on a slow disk all th
 """
 
 import argparse
+import json
+import math
 import os
 import shutil
 import statistics
@@ -51,6 +53,17 @@ CASES = {
     "nz-cast": (TRANSFORMER, "ND", "float32", "FRACTAL_NZ", "float16"),
     "z-cast": (CONVOLUTIONS, "OIHW", "float32", "FRACTAL_Z", "float16"),
 }
+SCHEMES = ("fp8_block", "int4_group", "mxfp4", "nvfp4")
+MOST_TIMES_CP = 1.5  # To dequantise, against a copy of the result.
+SPARE_MEMORY = 300e6  # Besides the largest tensor's input and output.
+# The command, which then prints the most memory that it has held, in kB.
+WITH_PEAK = """
+import atexit, pathlib, re
+from tilecast._cli.main import main
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", status.read_text())[1]))
+main()
+"""
 
 
 def write_checkpoint(path, shapes, dtype, nbytes):
@@ -114,18 +127,89 @@ def measure(case, folder, nbytes, rounds):
     )
 
 
+def write_model(folder, count):
+    """About this many bfloat16 values, with a shard for each layer."""
+    values = np.random.default_rng(0).standard_normal(max(map(np.prod, TRANSFORMER)), "float32")
+    values, weight_map = (values * 0.02).astype(ml_dtypes.bfloat16), {}
+    folder.mkdir()
+    for layer in range(math.ceil(count / sum(map(np.prod, TRANSFORMER)))):
+        tensors = {
+            f"layers.{layer}.linear{n}.weight": values[: np.prod(shape)].reshape(shape)
+            for n, shape in enumerate(TRANSFORMER)
+        }
+        save_file(tensors, folder / f"{layer}.safetensors")
+        weight_map |= dict.fromkeys(tensors, f"{layer}.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+
+
+def timed(command, target):
+    """Seconds, and what it printed."""
+    shutil.rmtree(target, ignore_errors=True)
+    start = time.perf_counter()
+    printed = subprocess.check_output(command, text=True)
+    return time.perf_counter() - start, printed
+
+
+def gigabytes_in(folder):
+    return sum(file.stat().st_size for file in folder.iterdir()) / 1e9
+
+
+def measure_scheme(scheme, folder, rounds):
+    """`plain` has the size of the result, and so is what cp copies."""
+    plain, quantized, out = folder / "plain", folder / "quantized", folder / "out"
+    tilecast = [sys.executable, "-c", WITH_PEAK]
+    forth = timed([*tilecast, "quantize", plain, quantized, "--scheme", scheme], quantized)
+    os.sync()
+    back, copies = [], []
+    for _ in range(rounds):
+        back.append(timed([*tilecast, "dequantize", quantized, out], out))
+        copies.append(timed([shutil.which("cp"), "-r", "--reflink=never", plain, out], out))
+    ours, copy = (statistics.median(seconds for seconds, _ in runs) for runs in (back, copies))
+    peak = max(int(printed.split()[-1]) for _, printed in (forth, *back)) * 1024
+    sizes = gigabytes_in(quantized), gigabytes_in(plain)
+    allowed = 2 * max(map(np.prod, TRANSFORMER)) * (1 + sizes[0] / sizes[1]) + SPARE_MEMORY
+    shutil.rmtree(out)
+    print(
+        f"| `{scheme}` | {sizes[0]:.1f} GB | {sizes[1]:.1f} GB | {forth[0]:.2f} s | {ours:.2f} s "
+        f"| {copy:.2f} s | {ours / copy:.2f} ({MOST_TIMES_CP}) "
+        f"| {peak / 1e6:.0f} MB ({allowed / 1e6:.0f}) |",
+        flush=True,
+    )
+
+
+def report_packs(cases, arguments):
+    print("| Transfer | Input | tilecast | Script | cp | Script / tilecast | tilecast / cp |")
+    print("|---|---|---|---|---|---|---|")
+    for case in cases:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            measure(case, Path(folder), arguments.gigabytes * 1e9, arguments.rounds)
+
+
+def report_schemes(schemes, arguments):
+    """One model serves them all. It has the size that is asked for as FP8."""
+    print(
+        "| Scheme | Quantised | bfloat16 | quantize | dequantize | cp of the result "
+        "| dequantize / cp (target) | Peak memory (target) |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+        write_model(Path(folder, "plain"), arguments.gigabytes * 1e9)
+        for scheme in schemes:
+            measure_scheme(scheme, Path(folder), arguments.rounds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--gigabytes", type=float, default=4, help="needs 3 times as much memory")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join([*CASES, *SCHEMES]))
+    parser.add_argument("--gigabytes", type=float, default=4, help="needs 5 times as much memory")
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    print("| Transfer | Input | tilecast | Script | cp | Script / tilecast | tilecast / cp |")
-    print("|---|---|---|---|---|---|---|")
-    for case in arguments.cases or CASES:
-        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            measure(case, Path(folder), arguments.gigabytes * 1e9, arguments.rounds)
+    chosen = arguments.cases or [*CASES, *SCHEMES]
+    if cases := [case for case in chosen if case in CASES]:
+        report_packs(cases, arguments)
+    if schemes := [case for case in chosen if case not in CASES]:
+        report_schemes(schemes, arguments)
 
 
 if __name__ == "__main__":

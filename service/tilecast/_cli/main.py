@@ -16,6 +16,7 @@ from tilecast._cli.formats import formats
 from tilecast._cli.inspect import inspect
 from tilecast._cli.output import describe, forget_warnings, say, say_json
 from tilecast._cli.pack import pack, unpack
+from tilecast._cli.quantize import dequantize, quantize
 from tilecast._cli.serve import FORWARDING, serve
 from tilecast._errors import TilecastError, to_problem, with_context
 from tilecast._executable import never_compile_small_programs
@@ -29,7 +30,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (convert, inspect, compare, pack, unpack, explain, formats, serve, doctor):
+_ON_FILES = convert, inspect, compare, pack, unpack, quantize, dequantize
+for command in (*_ON_FILES, explain, formats, serve, doctor):
     app.command(**(FORWARDING if command is serve else {}))(command)
 
 

@@ -175,8 +175,13 @@ def _finder(transfer: Transfer, access: Access) -> Executable:
 
 def largest_magnitude(array: Any, dtype: DType, backend: str) -> float:
     """Of a host array that holds one of the WEIGHT_DTYPES; NaN if any value is not finite."""
+    return one_scale(_LARGEST_MAGNITUDE, array, dtype, backend)
+
+
+def one_scale(rule: ScaleRule, array: Any, dtype: DType, backend: str) -> float:
+    """The float32 that a rule finds for the whole of such an array."""
     found = np.zeros((), np.float32)
     if array.size:
         scale = Value(found.view(np.uint32), planning.GLOBAL_SCALE_DTYPE)
-        _find_one_scale(_LARGEST_MAGNITUDE, array, dtype, scale, backend, arrays_like(array))
+        _find_one_scale(rule, array, dtype, scale, backend, arrays_like(array))
     return float(found)

@@ -94,6 +94,12 @@ class Config(NamedTuple):
         named = (part.get(key) for part in _parts(self.document) for key in _DTYPE_KEYS)
         return next((name for name in named if name in FLOATS), None)
 
+    @property
+    def ties_embeddings(self) -> bool | None:
+        """None where it is left to the architecture."""
+        said = (part.get("tie_word_embeddings") for part in _parts(self.document))
+        return next((answer for answer in said if isinstance(answer, bool)), None)
+
     def rewritten(self, quantization: object, dtype: str | None) -> dict[str, Any]:
         document = without(self.document, _KEYS)
         for part in _parts(document) if dtype else ():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._buffers import Array
-from tilecast._checkpoints.bench import Bench
+from tilecast._checkpoints.bench import Bench, as_value
 from tilecast._checkpoints.quantized.conventions import Packing
 from tilecast._checkpoints.quantized.weights import Sides, Weight, is_in_words
 from tilecast_kernels.arithmetic import ceil_div
@@ -79,21 +79,17 @@ class _QuantizedDecoder(Decoder):
         self._grid = tuple(map(ceil_div, self._coded_shape, sides.block))
         self._words = None
         if self._convention.packing in _IN_WORDS:  # A band would be scattered all over the file.
-            self._words = self._transposed(weight.stored.read().reshape(weight.stored.shape))
+            self._words = bench.reorder(weight.stored.read().reshape(weight.stored.shape), "ba")
         self._scale = self._read_scale()
         self._zero_point = self._read_zero_point() if sides.has_zero_points else None
         self._global_scale = self._read_global_scale()
         self._group_index = self._read_group_index()
 
-    def _transposed(self, array: Array) -> Array:
-        bits = array.view(f"u{array.itemsize}")
-        return self._bench.convert(bits, "ab", "ba").view(array.dtype)
-
     def _read_scale(self) -> Array:
         stored = self._sides.scale
         scale = stored.read().reshape(stored.shape)
         if self._convention.packing in _IN_WORDS:
-            scale = self._transposed(scale)
+            scale = self._bench.reorder(scale, "ba")
         return scale.reshape(-1, *self._grid)
 
     def _read_zero_point(self) -> Array:
@@ -102,7 +98,7 @@ class _QuantizedDecoder(Decoder):
         points, offset = stored.read().reshape(stored.shape), convention.code_offset
         if is_in_words(stored, convention):
             if convention.packing in _IN_WORDS:
-                points = self._transposed(points)
+                points = self._bench.reorder(points, "ba")
             points = self._rows_from_words(points.reshape(-1, self._grid[1]))
             points = points.reshape(self._matrices, -1, self._grid[1])[:, : self._grid[0]]
             offset = convention.zero_point_offset
@@ -117,9 +113,9 @@ class _QuantizedDecoder(Decoder):
         if dtype == "uint4":
             codes = self._bench.convert(codes, src_dtype="uint4_x2", dst_dtype="uint8")
         if self._convention.packing is Packing.WORDS_ALONG_N:
-            rows = self._bench.convert(codes.reshape(*words.shape, 2, 4), "abcd", "adcb")
+            rows = self._bench.reorder(codes.reshape(*words.shape, 2, 4), "adcb")
         else:
-            rows = self._bench.convert(codes, "abc", "acb")
+            rows = self._bench.reorder(codes, "acb")
         return rows.reshape(-1, words.shape[1])
 
     def _read_global_scale(self) -> dict[str, Array]:
@@ -157,7 +153,8 @@ class _QuantizedDecoder(Decoder):
         codes, src_dtype = self._codes(band)
         return self._bench.convert(
             codes,
-            *(("ab", "ba") if self._convention.transposes else ()),
+            src_format="ab",
+            dst_format="ba" if self._convention.transposes else "ab",
             src_dtype=src_dtype,
             src_shape=(band.height, self._coded_shape[1]),
             dst_dtype=dtype,
@@ -191,24 +188,22 @@ class _QuantizedDecoder(Decoder):
         blocks = slice(band.start // height, ceil_div(band.stop, height))
 
         def of_band(side: Array) -> Array:
-            return side[band.matrix if len(side) > 1 else 0, blocks]
+            part: Array = side[band.matrix if len(side) > 1 else 0, blocks]
+            return part if self._group_index is None else part.take(self._group_index, axis=1)
 
-        stored_dtype = self._sides.scale.dtype
-        operands = {
-            "src_scale": self._bench.convert(
-                of_band(self._scale),
-                src_dtype="float8_e8m0fnu" if stored_dtype == "uint8" else stored_dtype,
-                dst_dtype="float32",
-                **self._global_scale,
+        scale, dtype = of_band(self._scale), self._sides.scale.dtype
+        dtype = "float8_e8m0fnu" if dtype == "uint8" else dtype
+        if self._global_scale:
+            scale = self._bench.convert(
+                scale, src_dtype=dtype, dst_dtype="float32", **self._global_scale
             )
+            dtype = "float32"
+        zero_point = self._convention.code_offset or None
+        return {
+            "src_scale": as_value(scale, dtype),
+            "src_zero_point": zero_point if self._zero_point is None else of_band(self._zero_point),
+            "scale_block": (min(height, band.height), width if self._group_index is None else 1),
         }
-        if self._zero_point is not None:
-            operands["src_zero_point"] = of_band(self._zero_point)
-        if self._group_index is not None:
-            width = 1
-            operands = {name: side.take(self._group_index, 1) for name, side in operands.items()}
-        shared = {"src_zero_point": offset} if (offset := self._convention.code_offset) else {}
-        return {**shared, **operands, "scale_block": (min(height, band.height), width)}
 
 
 def decoder_for(weight: Weight, bench: Bench) -> Decoder:

@@ -110,10 +110,10 @@ def _ct_group(group: Table, config: Table) -> _Group:
     except (re.error, OverflowError, RecursionError):
         raise group.faulty("targets", "valid patterns") from None
     format = (group if group.values.get("format") else config).choice("format", _CT_FORMATS)
-    return _Group(frozenset(targets), patterns, _ct_convention(group.table("weights"), format))
+    return _Group(frozenset(targets), patterns, ct_convention(group.table("weights"), format))
 
 
-def _ct_convention(weights: Table, format: str) -> Convention:
+def ct_convention(weights: Table, format: str) -> Convention:
     kind = weights.choice("type", ["int", "float"], "int"), weights.required("num_bits", int)
     if (convention := _CT_FORMATS[format].get(kind)) is None:
         raise not_understood(f"tilecast does not read {quote(kind[1])}-bit {kind[0]}s as {format}.")

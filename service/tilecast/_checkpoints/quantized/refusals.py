@@ -1,8 +1,8 @@
-"""The two ways in which a quantised checkpoint is refused."""
+"""The ways in which a checkpoint is refused."""
 
 from typing import Any
 
-from tilecast._errors import TilecastError
+from tilecast._errors import Code, TilecastError
 
 _READING = "read a quantised checkpoint"
 
@@ -18,4 +18,10 @@ def not_understood(fault: str, hint: str | None = None, **fields: Any) -> Tileca
     """It may be sound, but to go on would be to guess."""
     return TilecastError(
         "not_implemented", fault, component="checkpoint", operation=_READING, hint=hint, **fields
+    )
+
+
+def unquantizable(code: Code, fault: str, hint: str | None, **fields: Any) -> TilecastError:
+    return TilecastError(
+        code, fault, component="checkpoint", operation="quantise", hint=hint, **fields
     )
