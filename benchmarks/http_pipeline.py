@@ -20,7 +20,8 @@ import numpy as np
 import safetensors.numpy
 
 import tilecast
-from benchmarks.http_support import LARGE, TILECAST, TO_NC1HWC0, running, to_nc1hwc0, verdict
+from benchmarks.http_support import LARGE, TILECAST, TO_NC1HWC0, running, to_nc1hwc0
+from benchmarks.targets import verdict
 
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 DATATYPES = {"uint8": "UINT8", "float16": "FP16", "float32": "FP32"}

@@ -16,7 +16,8 @@ import time
 
 import numpy as np
 
-from benchmarks.http_support import LARGE, TILECAST, TO_NC1HWC0, head, running, to_nc1hwc0, verdict
+from benchmarks.http_support import LARGE, TILECAST, TO_NC1HWC0, head, running, to_nc1hwc0
+from benchmarks.targets import verdict
 
 SMALL = (1, 3, 32, 32)
 SMALL_BATCH = 300

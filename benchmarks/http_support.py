@@ -57,10 +57,3 @@ def head(query, length, path="/v1/transform"):
     return (
         f"POST {path}?{query} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
     ).encode()
-
-
-def verdict(what, ratio, least=None, most=None):
-    met = ratio <= most if most else ratio >= least
-    target = f"at most {most}" if most else f"at least {least}"
-    print(f"{what:38} {ratio:5.2f}  ({target}: {'met' if met else 'MISSED'})")
-    return met

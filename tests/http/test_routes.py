@@ -69,6 +69,19 @@ def test_an_unknown_or_repeated_parameter(server, path, query, parameter, hint):
     assert document["parameter"] == parameter and hint in document["hint"]
 
 
+@pytest.mark.parametrize(
+    ("address", "hint"),
+    [
+        ("/v1/transform?scheme=nvfp4", "/v1/quantize"),
+        ("/v1/transform?pitch=2048", "src_format=NHWC:pitch="),
+        ("/v1/quantize?scheme=int4_group&group=64", "scheme=int4_group:group="),
+        ("/v1/pack?dst_scale=2", "/v1/transform"),
+    ],
+)
+def test_a_parameter_in_the_wrong_place_is_shown_its_own(server, address, hint):
+    assert hint in problem(server.http.post(address), 422, "invalid_request")["hint"]
+
+
 def test_transfers_lists_what_the_planner_takes(server):
     listing = server.get("/v1/transfers").json()
     assert {"src": "FRACTAL_Z", "dst": "HWCN"} in listing["layouts"]

@@ -7,16 +7,19 @@ from typing import Any, NamedTuple
 
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._errors import TilecastError, closest, quote
+from tilecast._layouts.parse import OPTION_RANGES
 from tilecast._planner.parameters import (
     PARAMETERS,
     TRANSFER_PARAMETERS,
     VALUE_PARAMETERS,
     check_choice,
 )
+from tilecast._quantization.schemes import SCHEMES
 
 _MAX_QUERY_BYTES = 1 << 14
 _EXPONENTS_PLUS = re.compile(r"(?<=[0-9.][eE]) ")  # A query turns the + of 1e+02 into a space.
 _NUMBERS = (*VALUE_PARAMETERS, "global_scale")
+_QUANTIZE_ONLY = ("scheme", "scale_format", "global_scale")
 # Their examples make one request that works, so /docs can send it as it stands.
 _SHOWN = ("src_format", "dst_format", "src_dtype", "dst_dtype", "src_shape")
 
@@ -68,9 +71,21 @@ def read_query(query: bytes, table: Mapping[str, Parameter]) -> dict[str, Any]:
 def check_names(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            near = closest(name, known)
-            hint = f"Did you mean {near[0]}?" if near else f"It takes {', '.join(known) or 'none'}."
-            raise bad_parameter(name[:80], f"This route has no parameter {quote(name)}.", hint)
+            detail = f"This route has no parameter {quote(name)}."
+            raise bad_parameter(name[:80], detail, _where_it_goes(name, known))
+
+
+def _where_it_goes(name: str, known: Collection[str]) -> str:
+    if "scheme" in known and any(name in row.options for row in SCHEMES.values()):
+        return "A scheme's options follow its name, as in scheme=int4_group:group=64."
+    if name in OPTION_RANGES:
+        return "A format's options follow its name, as in src_format=NHWC:pitch=2048."
+    if name in _QUANTIZE_ONLY:
+        return "It is one of /v1/quantize."
+    if name in PARAMETERS and known:
+        return f"It is one of /v1/transform. This route takes {', '.join(known)}."
+    near = closest(name, known)
+    return f"Did you mean {near[0]}?" if near else f"It takes {', '.join(known) or 'none'}."
 
 
 def bad_parameter(parameter: str, detail: str, hint: str | None = None) -> TilecastError:

@@ -11,7 +11,7 @@ from tilecast._executor.batch import ITEM_TRAFFIC, Batch
 from tilecast._executor.buffers import Buffer
 from tilecast._executor.work import Held
 from tilecast._files import stored
-from tilecast._formats import foreign, quantized, safetensors
+from tilecast._formats import foreign, npy, quantized, safetensors
 from tilecast._http.exchange import Exchange
 from tilecast._http.query import bad_parameter
 from tilecast._planner.request import Request
@@ -34,7 +34,11 @@ async def receive_header(exchange: Exchange) -> safetensors.Header:
     body, reservation = exchange.body, exchange.reservation
     exchange.service.check_limit(body.remaining or 0, "The body")
     exchange.service.budget.check_fits(body.remaining or 0)
-    size = safetensors.header_size(await body.peek(foreign.PREFIX_SIZE))
+    opening = await body.peek(foreign.PREFIX_SIZE)
+    if npy.is_npy(opening):
+        hint = "Send it to /v1/transform or /v1/quantize, with no body_format."
+        raise safetensors.invalid("It is a .npy file.", "header", hint)
+    size = safetensors.header_size(opening)
     size = size if body.remaining is None else min(size, body.remaining)
     exchange.service.check_limit(size, "The body")
     buffer, count = await body.read(size)

@@ -11,7 +11,7 @@ from tilecast_kernels.dtypes import DType
 
 _MAX_TEXT = 256
 _LONE_COLON = re.compile("(?<!:):(?!:)")  # Two belong to a C++ name.
-_OPTION_RANGES = {
+OPTION_RANGES = {
     "c0": (1, MAX_BLOCK),
     **dict.fromkeys(("groups", "input_size", "hidden_size"), (1, 2**31 - 1)),
     "transposed": (0, 1),
@@ -66,7 +66,7 @@ def _option(option: str, layout: Layout, parameter: str) -> tuple[str, int]:
         raise invalid_parameter(
             parameter, f"{layout.name} has no option {quote(key)}.", f"It takes {takes}."
         )
-    least, most = _OPTION_RANGES[key]
+    least, most = OPTION_RANGES[key]
     if not re.fullmatch("[0-9]+", value) or not least <= int(value) <= most:
         raise invalid_parameter(
             parameter, f"{key} must be a whole number from {least} to {most}, not {quote(value)}."
