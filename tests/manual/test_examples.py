@@ -65,7 +65,12 @@ def follow(blocks, page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/http.md", "docs/errors.md", "docs/graphengine.md"]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("http", "errors", "graphengine", "scales")),
+        *(f"docs/{name}.md" for name in ("quantization", "internals/request")),
+    ],
 )
 def test_a_page(blocks, page):
     follow(blocks, page)
