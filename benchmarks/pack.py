@@ -23,6 +23,8 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+from benchmarks.targets import verdict
+
 SCRIPT = """
 import sys
 import numpy as np
@@ -171,10 +173,10 @@ def measure_scheme(scheme, folder, rounds):
     shutil.rmtree(out)
     print(
         f"| `{scheme}` | {sizes[0]:.1f} GB | {sizes[1]:.1f} GB | {forth[0]:.2f} s | {ours:.2f} s "
-        f"| {copy:.2f} s | {ours / copy:.2f} ({MOST_TIMES_CP}) "
-        f"| {peak / 1e6:.0f} MB ({allowed / 1e6:.0f}) |",
+        f"| {copy:.2f} s | {ours / copy:.2f} | {peak / 1e6:.0f} MB |",
         flush=True,
     )
+    return ours / copy, peak / allowed
 
 
 def report_packs(cases, arguments):
@@ -189,13 +191,17 @@ def report_schemes(schemes, arguments):
     """One model serves them all. It has the size that is asked for as FP8."""
     print(
         "| Scheme | Quantised | bfloat16 | quantize | dequantize | cp of the result "
-        "| dequantize / cp (target) | Peak memory (target) |"
+        "| dequantize / cp | Peak memory |"
     )
     print("|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         write_model(Path(folder, "plain"), arguments.gigabytes * 1e9)
-        for scheme in schemes:
-            measure_scheme(scheme, Path(folder), arguments.rounds)
+        figures = [measure_scheme(scheme, Path(folder), arguments.rounds) for scheme in schemes]
+    times, memory = map(max, zip(*figures, strict=True))
+    verdict("The slowest dequantize, over cp", times, most=MOST_TIMES_CP)
+    verdict(
+        "The most memory, over the largest tensor's input and output and 300 MB", memory, most=1
+    )
 
 
 def main():

@@ -20,6 +20,8 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.targets import verdict
+
 # Each of ours, and llm-compressor's name for the same scheme and rule.
 PRESETS = {
     "fp8_channel": "FP8_DYNAMIC",
@@ -68,9 +70,8 @@ def measure(source, scheme, peer_python, tokens, folder):
     subprocess.run(peer, check=True, capture_output=True)
     mine, peers = perplexity(ours, tokens), perplexity(theirs, tokens)
     is_same = reads_the_same_bits(theirs, folder / "plain")
-    ratio = f"{mine / peers:.3f} | {MOST_RATIO}"
-    print(f"| `{scheme}` | {mine:.2f} | {peers:.2f} | {ratio} | {is_same} |", flush=True)
-    return is_same and mine / peers <= MOST_RATIO
+    print(f"| `{scheme}` | {mine:.2f} | {peers:.2f} | {mine / peers:.3f} | {is_same} |", flush=True)
+    return mine / peers, is_same
 
 
 def main():
@@ -84,13 +85,15 @@ def main():
     tokenizer = AutoTokenizer.from_pretrained(source)
     tokens = tokenizer(TEXT, return_tensors="pt").input_ids[:, : arguments.tokens]
     print(f"Unquantised, on {tokens.numel()} tokens: {perplexity(source, tokens):.2f}")
-    print("| Scheme | tilecast | llm-compressor | Ratio | Target, at most | Same bits back |")
-    print("|---|---|---|---|---|---|")
-    met = []
+    print("| Scheme | tilecast | llm-compressor | Ratio | Same bits back |")
+    print("|---|---|---|---|---|")
+    found = []
     for scheme in arguments.schemes or PRESETS:
         with tempfile.TemporaryDirectory() as folder:
-            met.append(measure(source, scheme, arguments.peer_python, tokens, Path(folder)))
-    sys.exit(not all(met))
+            found.append(measure(source, scheme, arguments.peer_python, tokens, Path(folder)))
+    ratios, same = zip(*found, strict=True)
+    is_met = verdict("The highest ratio", max(ratios), most=MOST_RATIO)
+    sys.exit(not (is_met and all(same)))
 
 
 if __name__ == "__main__":

@@ -305,3 +305,28 @@ def test_skipping_leaves_matrices_out_of_fractal_z(tilecast):
     assert (some["conv1.weight"].shape, some["fc.weight"].shape) == ((9, 2, 16, 16), (2, 17))
     assert every["fc.weight"].shape == (1, 2, 16, 16)
     assert_same_bits(back["fc.weight"], MODEL["fc.weight"])
+
+
+@pytest.mark.parametrize("name", ["FRACTAL_NZ", "FRACTAL_ZZ"])
+def test_a_matrix_is_transposed_as_it_is_packed_and_back(tilecast, name):
+    values = normal(2, 20, 40, dtype="float16")
+    Path("in").write_bytes(safetensors_bytes({"w": values}))
+    tilecast(f"pack in packed --src-format ND --dst-format {name}:transposed=1")
+    packed = read_safetensors(Path("packed").read_bytes())[0]["w"]
+    assert_same_bits(packed, layout(name).pack(values.swapaxes(1, 2)))
+    tilecast("unpack packed back")
+    assert_same_bits(read_safetensors(Path("back").read_bytes())[0]["w"], values)
+
+
+@pytest.mark.parametrize(
+    ("flags", "parameter"),
+    [
+        ("--src-format ND --dst-format ND:align=64", "dst_format"),
+        ("--src-format ND:pitch=64 --dst-format NZ", "src_format"),
+        ("--dst-dtype int4_x2", "dst_dtype"),
+        ("--src-dtype uint4_x2 --dst-dtype float16", "src_dtype"),
+    ],
+)
+def test_what_the_stored_format_cannot_record_is_refused(tilecast, flags, parameter):
+    Path("in").write_bytes(safetensors_bytes({"w": np.zeros((4, 8), "u1")}))
+    assert tilecast.refusal(f"pack in out {flags}", "invalid_request")["parameter"] == parameter

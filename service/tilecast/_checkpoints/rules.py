@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilecast._checkpoints.globs import Globs
-from tilecast._errors import TilecastError, closest, invalid_parameter, quote, with_context
+from tilecast._dtypes import parse_dtype
+from tilecast._errors import TilecastError, closest, doing, invalid_parameter, quote, with_context
 from tilecast._files import disk
 from tilecast._files.opening import not_found
+from tilecast._layouts.parse import parse_format
 from tilecast._planner.parameters import TRANSFER_PARAMETERS
 from tilecast._planner.request import Request, check_request, make_request
 from tilecast_kernels import stopping
@@ -96,7 +98,25 @@ def make_rule(
             "Give src_format and dst_format, or dst_dtype, or all three.",
         )
         raise with_context(error, _READING)
+    with doing(_READING):
+        _check_recordable(request)
     return Rule(tuple(include or ()), tuple(exclude or ()), request)
+
+
+def _check_recordable(request: Request) -> None:
+    """Stored format 1 knows only dense tensors, and has its own way with 4-bit values."""
+    for name in ("src_format", "dst_format"):
+        if (text := getattr(request, name)) and any(parse_format(text, name).gaps):
+            detail = f"{name} has gaps, and a checkpoint's tensors are dense."
+            raise invalid_parameter(name, detail, "To write a buffer with gaps, use convert.")
+    for name in ("src_dtype", "dst_dtype"):
+        if (text := getattr(request, name)) and (single := parse_dtype(text, name).single):
+            shape = ", and a src_shape that counts values" if name == "src_dtype" else ""
+            raise invalid_parameter(
+                name,
+                f"{name} is {text}, which a packed checkpoint cannot record.",
+                f"Give {single.name}{shape}: a file holds those two to a byte too.",
+            )
 
 
 def read_rules(path: Path) -> list[Rule]:

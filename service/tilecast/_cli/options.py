@@ -49,26 +49,5 @@ def with_flags(names: Iterable[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _transfer(metavar: str, meaning: str) -> Any:
-    return flag(metavar, meaning, panel="Transfer")
-
-
-SrcFormat = Annotated[
-    Text, _transfer("FORMAT", "The source's layout: a name or a tag. It is never guessed.")
-]
-DstFormat = Annotated[Text, _transfer("FORMAT", "The result's layout; by default the source's.")]
-SrcDtype = Annotated[Text, _transfer("DTYPE", "The source's dtype, where nothing records it.")]
-DstDtype = Annotated[Text, _transfer("DTYPE", "The result's dtype; by default the source's.")]
-SrcShape = Annotated[Text, _transfer("SHAPE", "The source's stored shape, such as 1,3,224,224.")]
-DstShape = Annotated[
-    Text, _transfer("SHAPE", "The result's stored shape. It gives the unpadded shape to unpack to.")
-]
-LogicalShape = Annotated[
-    Text, _transfer("SHAPE", "The source's unpadded extents, in N, C, (D), H, W order.")
-]
-Rounding = Annotated[Text, _transfer("MODE", "Float to integer: trunc or nearest.")]
-Overflow = Annotated[
-    Text, _transfer("MODE", "A value that does not fit: default, saturate, ieee or error.")
-]
 Backend = Annotated[str, flag("NAME", BACKEND_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, for a script.")]

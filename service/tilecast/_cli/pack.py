@@ -1,7 +1,7 @@
 """`tilecast pack` and `tilecast unpack`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -36,8 +36,8 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show each result, and w
 Ray = Annotated[Text, flag("ADDRESS", "Run one task for each shard on this Ray cluster.")]
 
 
+@options.with_flags(TRANSFER_PARAMETERS)
 def pack(
-    context: typer.Context,
     source: In,
     target: Out,
     include: Include = None,
@@ -46,15 +46,8 @@ def pack(
         Path | None, flag("FILE", "Several rules in TOML, in place of flags.", panel="Tensors")
     ] = None,
     on_unsupported: OnUnsupported = "error",
-    src_format: options.SrcFormat = None,
-    dst_format: options.DstFormat = None,
-    src_dtype: options.SrcDtype = None,
-    dst_dtype: options.DstDtype = None,
-    src_shape: options.SrcShape = None,
-    dst_shape: options.DstShape = None,
-    logical_shape: options.LogicalShape = None,
-    rounding: options.Rounding = None,
-    overflow: options.Overflow = None,
+    *,
+    given: options.Given,
     dry_run: DryRun = False,
     backend: options.Backend = "auto",
     ray: Ray = None,
@@ -68,13 +61,11 @@ def pack(
     """
     from tilecast._checkpoints.rules import make_rule, read_rules
 
-    keys = ("include", "exclude", *TRANSFER_PARAMETERS)
-    given = {key: context.params[key] for key in keys if context.params[key] not in (None, (), [])}
-    if rules is not None and given:
-        name = next(iter(given))
+    flags: dict[str, Any] = {"include": include or None, "exclude": exclude or None, **given}
+    if rules is not None and (name := next((key for key in flags if flags[key] is not None), "")):
         error = invalid_parameter(name, f"{name} is given beside --rules.", "Put it in a rule.")
         raise with_context(error, "read the rules")
-    chosen = [make_rule(**given)] if rules is None else read_rules(rules)
+    chosen = [make_rule(**flags)] if rules is None else read_rules(rules)
     _run(source, target, chosen, False, on_unsupported, dry_run, backend, ray, as_json)
 
 
