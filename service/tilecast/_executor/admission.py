@@ -17,8 +17,8 @@ _BUDGET_PER_WAITER = 4 << 20
 _MIN_WAITERS = 64
 _MAX_SMALL = 4 << 20
 _SMALL_PER_HEADROOM = 4  # At least so many small requests fit in the headroom.
-# A reader lags once it has spent so many seconds on so many bytes.
-_LAG_SECONDS, _LAG_BYTES = 2.0, 2 << 20
+# A reader lags once it has kept us waiting so many seconds for so many bytes.
+_LAG_SECONDS, _LAG_BYTES = 3.0, 3 << 20
 _RECLAIM_SECONDS = 0.25
 
 
@@ -181,7 +181,9 @@ class Reservation:
         self._budget = budget
         self._blocks: list[tuple[Buffer, Block]] = []
         self._drop_reader: Callable[[], None] | None = None
-        self._milestone = 0, 0.0  # How much had been sent, and when.
+        self._milestone = 0  # How much had been sent when the reader's time last started afresh.
+        self._reader_seconds = 0.0
+        self._offered_at: float | None = None
 
     async def grow_to(self, nbytes: int) -> None:
         """Wait for room, or raise `busy` or `too_large`."""
@@ -218,13 +220,17 @@ class Reservation:
     def begin_sending(self, drop_reader: Callable[[], None]) -> None:
         """From now on it holds a result for a reader, who is dropped if that starves others."""
         self._drop_reader = drop_reader
-        self._milestone = 0, time.perf_counter()
+
+    def note_offered(self) -> None:
+        """Only the time from here to `note_sent` is the reader's: the rest is the server's own."""
+        self._offered_at = time.perf_counter()
 
     def note_sent(self, buffer: Buffer, nbytes: int) -> None:
         """Nothing refers to `buffer[:nbytes]` any more, so those who wait may have that room."""
-        if nbytes < self._milestone[0] + _LAG_BYTES:
+        self._reader_seconds, self._offered_at = self._kept_waiting, None
+        if nbytes < self._milestone + _LAG_BYTES:
             return
-        self._milestone = nbytes, time.perf_counter()
+        self._milestone, self._reader_seconds = nbytes, 0.0
         for taken, block in self._blocks if self._budget.queue else ():
             if taken is buffer:
                 block.discard(nbytes)
@@ -234,9 +240,14 @@ class Reservation:
         self._drop_reader = None
 
     @property
+    def _kept_waiting(self) -> float:
+        return self._reader_seconds + (
+            time.perf_counter() - self._offered_at if self._offered_at else 0
+        )
+
+    @property
     def lags(self) -> bool:
-        sending = self._drop_reader is not None
-        return sending and time.perf_counter() - self._milestone[1] > _LAG_SECONDS
+        return self._drop_reader is not None and self._kept_waiting > _LAG_SECONDS
 
     def drop_reader(self) -> None:
         drop, self._drop_reader = self._drop_reader, None

@@ -68,6 +68,7 @@ class BufferReply(Response):
         while part := view[sent : sent + SLICE_BYTES]:
             if len(view) > SLICE_BYTES:
                 await self._exchange.service.turns.wait()
+            reservation.note_offered()
             await self._send_slice(send, part)
             sent += len(part)
             reservation.note_sent(self._data, sent)
