@@ -73,6 +73,7 @@ def pytest_cmdline_main(config):
     unset = getattr(option, "numprocesses", 0) is None and not hasattr(config, "workerinput")
     if unset and option.markexpr == "gpu" and _gpu_is_required(config):
         option.numprocesses, option.maxprocesses = "auto", _MOST_GPU_WORKERS
+        option.dist = "worksteal"  # The slowest tests are neighbours.
     return (yield)
 
 
