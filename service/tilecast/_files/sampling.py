@@ -88,11 +88,14 @@ def _positions(count: int) -> Array:
 def _offsets(conversion: Conversion) -> Array:
     """They count values."""
     transfer = conversion.transfer
+    offsets = _positions(count := math.prod(transfer.src_logical))
+    is_only_values = transfer.src_storage.size == count and not transfer.src_dtype.single
+    if is_only_values and not transfer.operands:  # Then it does not matter which value is which.
+        return offsets
     strides = transfer.src_storage.strides
     if transfer.src_dtype.single:
         strides = (*(2 * stride for stride in strides[:-1]), 1)
     *folds, last = stages(transfer.src_side.layout, transfer.src_logical)
-    offsets = _positions(math.prod(transfer.src_logical))
     for placement in (*map(place, folds), place(last, strides)):
         offsets = placement.offsets(np.unravel_index(offsets, placement.shape))
     return offsets
