@@ -200,10 +200,16 @@ def _not_an_array(tensor: Any, parameter: str) -> TilecastError:
 _NUMPY = Arrays()
 
 
+def _is_from(library: str, kind: str, tensor: Any) -> bool:
+    """A library that is not imported, or that another thread is still importing, made nothing."""
+    return isinstance(tensor, getattr(sys.modules.get(library), kind, ()))
+
+
 def arrays_like(tensor: Any) -> Arrays:
-    """A library that has not been imported cannot have made the tensor."""
-    if (torch := sys.modules.get("torch")) and isinstance(tensor, torch.Tensor):
+    if type(tensor) is np.ndarray:
+        return _NUMPY
+    if _is_from("torch", "Tensor", tensor):
         return _TorchTensors(tensor)
-    if (cupy := sys.modules.get("cupy")) and isinstance(tensor, cupy.ndarray):
+    if _is_from("cupy", "ndarray", tensor):
         return _CupyArrays(tensor)
     return _NUMPY

@@ -1,6 +1,7 @@
 """Callers' device arrays: their device, stream and memory, and faults outside the kernels."""
 
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -22,6 +23,13 @@ def torch(fake_gpu, cupy, monkeypatch):
     monkeypatch.delitem(sys.modules, "torch._dynamo", raising=False)
     monkeypatch.setattr(cupy, "from_dlpack", torch.export)
     return torch
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_a_library_that_another_thread_is_still_importing_is_no_obstacle(library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, types.ModuleType(library))
+    for array in (MATRIX, memoryview(MATRIX)):
+        assert_same_bits(tilecast.transform(array, "ab", "ba"), MATRIX.T)
 
 
 def test_a_tensor_on_the_second_gpu_is_probed_and_converted_there(fake_gpu, torch, monkeypatch):

@@ -2,7 +2,10 @@
 
 import concurrent.futures
 import itertools
+import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -250,6 +253,30 @@ def test_host_arrays_from_many_threads():
     transfer = Transfer("ND", "FRACTAL_NZ", (1030, 3003), "float32", "float16")
     with concurrent.futures.ThreadPoolExecutor(4) as callers:
         list(callers.map(lambda _: check_transfer(transfer, "cuda"), range(4)))
+
+
+_COLD_START = """
+import concurrent.futures, os, time
+import numpy as np, tilecast
+
+def convert(backend, delay=0):
+    time.sleep(delay)
+    source = np.arange(12_000, dtype="float32").reshape(100, 120)
+    assert (tilecast.transform(source, "ab", "ba", backend=backend) == source.T).all()
+
+with concurrent.futures.ThreadPoolExecutor(8) as callers:
+    list(callers.map(convert, ["cuda"] * 8, [0, 0, 0, 0, 0.02, 0.05, 0.1, 0.2]))
+if not os.fork():
+    convert("auto")
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+
+
+def test_first_calls_from_many_threads_and_then_a_fork():
+    environment = {"TILECAST_GPU_MIN_BYTES": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", _COLD_START]
+    subprocess.run(command, env=os.environ | environment, check=True, timeout=120)
 
 
 def test_a_host_tensor_larger_than_the_memory_allowed(cupy):

@@ -54,9 +54,9 @@ def _status(error: Any, cuda: Any) -> int | None:
     """CUDA's own number for the error, where it has one."""
     if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
         return int(error.status)
-    if torch := sys.modules.get("torch"):
-        if isinstance(error, torch.cuda.OutOfMemoryError):
-            return _OUT_OF_MEMORY
-        if isinstance(error, getattr(torch, "AcceleratorError", ())):
-            return getattr(error, "error_code", None)
+    torch = sys.modules.get("torch")  # Perhaps old, or only half imported.
+    if isinstance(error, getattr(getattr(torch, "cuda", None), "OutOfMemoryError", ())):
+        return _OUT_OF_MEMORY
+    if isinstance(error, getattr(torch, "AcceleratorError", ())):
+        return getattr(error, "error_code", None)
     return None
