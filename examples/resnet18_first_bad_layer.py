@@ -7,7 +7,6 @@ The two devices are simulated. Each rounds every layer's output as an accelerato
 in its own layout, and has one fault, which then spreads to all the later layers.
 """
 
-import itertools
 import shlex
 import subprocess
 import sys
@@ -15,9 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
-from torch.nn import functional
+from resnet18 import load_weights, run_resnet18
 
 import tilecast
 
@@ -27,33 +24,6 @@ COMMANDS = (
     "compare int8 golden --src-dtype int8 --src-format NC1HWC2:c0=16 --dst-format NCHW "
     "--manifest int8.toml --max-relative-error 0.3 --html int8.html",
 )
-
-
-def run_resnet18(weights, image, device):
-    """`device` sees each layer's name and output, and returns what the next layer reads."""
-    numbers = itertools.count(1)
-
-    def layer(name, output):
-        return device(f"{next(numbers)}_{name}", output)
-
-    def convolve(x, conv, norm, stride=1):
-        kernel = weights[f"{conv}.weight"]
-        x = layer(conv, functional.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2))
-        parts = ("running_mean", "running_var", "weight", "bias")
-        return layer(norm, functional.batch_norm(x, *(weights[f"{norm}.{p}"] for p in parts)))
-
-    x = layer("act1", convolve(image, "conv1", "bn1", 2).relu())
-    x = layer("maxpool", functional.max_pool2d(x, 3, 2, 1))
-    for stage, number in itertools.product((1, 2, 3, 4), (0, 1)):
-        block = f"layer{stage}.{number}"
-        stride = 2 if stage > 1 and number == 0 else 1
-        y = layer(f"{block}.act1", convolve(x, f"{block}.conv1", f"{block}.bn1", stride).relu())
-        y = convolve(y, f"{block}.conv2", f"{block}.bn2")
-        if stride == 2:
-            x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
-        x = layer(f"{block}.act2", (x + y).relu())
-    x = layer("global_pool", x.mean((2, 3), keepdim=True))
-    layer("fc", functional.conv2d(x, weights["fc.weight"][..., None, None], weights["fc.bias"]))
 
 
 def picture():
@@ -99,7 +69,7 @@ def main(path="resnet18_layers"):
         packed.tofile(folder / "int8" / f"{name}.bin")
         return torch.fake_quantize_per_tensor_affine(x, scale, zero_point, -128, 127)
 
-    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    weights = load_weights()
     for device in (reference, float16_device, int8_device):
         run_resnet18(weights, picture(), device)
     rules = (

@@ -15,3 +15,14 @@ def test_a_real_resnet_goes_to_fractal_z_and_back_on_tuned_kernels(server):
     *_, verdict, backends = result.stdout.splitlines()
     assert verdict == "All 53 weights equal a plain float16 cast."
     assert "llvm" in backends and "numpy" not in backends
+
+
+@pytest.mark.extended
+def test_a_photograph_becomes_a_real_resnets_input_in_one_call(server):
+    pytest.importorskip("matplotlib")
+    command = [sys.executable, EXAMPLE.with_name("camera_frame.py"), "--server", server.url]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    ours, by_numpy, *_, verdict = result.stdout.splitlines()
+    assert ours.removeprefix("tilecast") == by_numpy.removeprefix("NumPy")
+    assert verdict == "So has the server's reply."
