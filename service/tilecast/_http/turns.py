@@ -15,5 +15,5 @@ class Turns:
         self._queue = asyncio.Lock()
 
     async def wait(self) -> None:
-        async with self._queue:
-            await asyncio.sleep(0)
+        await self._queue.acquire()
+        asyncio.get_running_loop().call_soon(self._queue.release)
