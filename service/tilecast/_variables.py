@@ -7,8 +7,6 @@ from tilecast._sizes import parse_size
 from tilecast_kernels import memory
 from tilecast_kernels.lazy import once
 
-KEEP_BYTES_VARIABLE = "TILECAST_KEEP_BYTES"
-
 
 @once
 def size_variable(name: str) -> int | None:
@@ -21,5 +19,5 @@ def size_variable(name: str) -> int | None:
 
 @once
 def limit_kept_memory() -> None:
-    if (nbytes := size_variable(KEEP_BYTES_VARIABLE)) is not None:
+    if (nbytes := size_variable("TILECAST_KEEP_BYTES")) is not None:
         memory.keep_at_most(nbytes)

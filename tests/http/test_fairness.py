@@ -11,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 from tests.http.servers import PATIENCE, Upload, copy_of, serving, wait_until
+from tilecast._executable import Executable
 from tilecast._executor import admission, work
 from tilecast._http.turns import Turns
 from tilecast_kernels import stopping
@@ -22,14 +23,14 @@ RESET_ON_CLOSE = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
 @pytest.fixture
 def release(monkeypatch):
     """Conversions of a megabyte or more are held until this is set."""
-    event, run = threading.Event(), work.Convert.run
+    event, run = threading.Event(), Executable.run
 
-    def held(self, sources, *arguments):
-        while sources[0].size >= MB and not event.wait(0.005):
+    def held(self, buffers, *arguments, **options):
+        while buffers["src"].size >= MB and not event.wait(0.005):
             stopping.checkpoint()
-        return run(self, sources, *arguments)
+        return run(self, buffers, *arguments, **options)
 
-    monkeypatch.setattr(work.Convert, "run", held)
+    monkeypatch.setattr(Executable, "run", held)
     yield event
     event.set()
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.http.servers import PATIENCE, Upload, copy_of, head, problem, serving, wait_until
-from tilecast._executor import work
+from tilecast._executable import Executable
 from tilecast._formats import npy
 from tilecast_kernels.dtypes import DTYPES
 
@@ -180,14 +180,14 @@ def test_an_endless_head_is_refused(server):
 
 @pytest.mark.parametrize("stage", ["head", "upload", "convert", "reply"])
 def test_a_disconnect_frees_the_reservation_quietly(start, stage, monkeypatch, caplog):
-    entered, release, execute = threading.Event(), threading.Event(), work.execute
+    entered, release, execute = threading.Event(), threading.Event(), Executable.run
 
     def held(*arguments, **options):
         entered.set()
         release.wait(PATIENCE if stage == "convert" else 0)
         return execute(*arguments, **options)
 
-    monkeypatch.setattr(work, "execute", held)
+    monkeypatch.setattr(Executable, "run", held)
     caplog.set_level(logging.INFO, "tilecast")
     with start() as server:
         with Upload(server.port, copy_of(LARGE), LARGE) as upload:

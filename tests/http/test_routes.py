@@ -6,7 +6,7 @@ import pytest
 
 from tests.http.servers import problem, serving, wait_until
 from tilecast._errors import KINDS
-from tilecast._executor import work
+from tilecast._executable import Executable
 from tilecast._http.telemetry import JsonLines
 
 TINY = {"src_dtype": "uint8", "src_shape": 3}
@@ -145,7 +145,7 @@ def test_a_crash_shows_an_id_and_only_the_log_has_the_cause(server, monkeypatch,
     def crash(*arguments, **options):
         raise RuntimeError("a secret")
 
-    monkeypatch.setattr(work, "execute", crash)
+    monkeypatch.setattr(Executable, "run", crash)
     reply = server.transform(b"abc", **TINY)
     assert problem(reply, 500, "internal")["request_id"] == reply.headers["x-request-id"]
     assert "secret" not in reply.text

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from tests.http.servers import PATIENCE, problem, serving
-from tilecast._executor import guarded, regions, work
+from tilecast._executable import Executable
+from tilecast._executor import guarded, regions
 
 pytestmark = pytest.mark.skipif(not guarded.SUPPORTED, reason="needs Linux")
 INFER = "/v2/models/transform/infer"
@@ -115,15 +116,15 @@ CHANGES = {
 @pytest.mark.parametrize("during", [False, True])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_region_that_has_changed_is_an_error(sharing, memory, monkeypatch, change, during):
-    run = work.Convert.run
+    run = Executable.run
 
-    def run_and_change(*arguments):
-        outcome = run(*arguments)
+    def run_and_change(*arguments, **options):
+        outcome = run(*arguments, **options)
         CHANGES[change](sharing, memory)
         return outcome
 
     if during:
-        monkeypatch.setattr(work.Convert, "run", run_and_change)
+        monkeypatch.setattr(Executable, "run", run_and_change)
     else:
         CHANGES[change](sharing, memory)
     assert change in problem(infer(sharing), 422, "invalid_request")["detail"]
@@ -133,17 +134,17 @@ def test_a_region_that_has_changed_is_an_error(sharing, memory, monkeypatch, cha
 def test_pages_that_vanish_under_a_kernel_do_not_end_the_server(
     sharing, memory, monkeypatch, backend
 ):
-    nbytes, run = 4 << 20, work.Convert.run
+    nbytes, run = 4 << 20, Executable.run
     os.truncate(memory, 2 * nbytes)
     register(sharing, "large", memory.name, 2 * nbytes)
 
-    def run_on_nothing(*arguments):
+    def run_on_nothing(*arguments, **options):
         os.truncate(memory, 0)
-        outcome = run(*arguments)
+        outcome = run(*arguments, **options)
         os.truncate(memory, 2 * nbytes)
         return outcome
 
-    monkeypatch.setattr(work.Convert, "run", run_on_nothing)
+    monkeypatch.setattr(Executable, "run", run_on_nothing)
     places = at(0, nbytes, "large"), at(nbytes, nbytes, "large")
     reply = infer(sharing, *places, shape=(1, 16, 256, 256), backend=backend)
     assert "lost pages" in problem(reply, 422, "invalid_request")["detail"]

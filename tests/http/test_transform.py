@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 from tests.http.servers import PATIENCE, Upload, copy_of, head, problem, serving
-from tilecast._executor import work
+from tilecast._executable import Executable
 
 X = np.arange(1, 7, dtype=np.float16).reshape(1, 3, 1, 2)
 X_QUERY = {"src_format": "NCHW", "dst_format": "NHWC", "src_dtype": "fp16", "src_shape": "1,3,1,2"}
@@ -286,13 +286,13 @@ def test_a_connection_ends_when_its_body_was_never_asked_for(server, sends_anywa
 
 
 def test_only_a_small_conversion_that_has_run_before_stays_on_the_event_loop(monkeypatch):
-    on_worker, execute = [], work.execute
+    on_worker, execute = [], Executable.run
 
     def spy(*arguments, **options):
         on_worker.append(threading.current_thread().name.startswith("tilecast-convert"))
         return execute(*arguments, **options)
 
-    monkeypatch.setattr(work, "execute", spy)
+    monkeypatch.setattr(Executable, "run", spy)
     with serving() as server:
         for size in (100, 100, 1_000_000, 1_000_000):
             assert server.transform(bytes(size), src_dtype="U8", src_shape=size).is_success
@@ -300,14 +300,14 @@ def test_only_a_small_conversion_that_has_run_before_stays_on_the_event_loop(mon
 
 
 def test_health_answers_during_a_conversion(server, monkeypatch):
-    entered, release, execute = threading.Event(), threading.Event(), work.execute
+    entered, release, execute = threading.Event(), threading.Event(), Executable.run
 
     def held(*arguments, **options):
         entered.set()
         release.wait(PATIENCE)
         return execute(*arguments, **options)
 
-    monkeypatch.setattr(work, "execute", held)
+    monkeypatch.setattr(Executable, "run", held)
     with Upload(server.port, copy_of(100_000), 100_000) as upload:
         upload.send(bytes(100_000))
         assert entered.wait(PATIENCE)

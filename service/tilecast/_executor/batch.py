@@ -43,7 +43,7 @@ class Batch:
 
     def __init__(self, items: Sequence[Item], backend: str, body_nbytes: int) -> None:
         self.items, self.backend, self.body_nbytes = items, backend, body_nbytes
-        self._steps = with_stacks(items) if len(items) > 1 else items
+        self._steps = with_stacks(items)
         self.reply_nbytes = self.scratch_nbytes = self.traffic = 0
         for item in self._steps:
             source, target = item.sources[0], item.target

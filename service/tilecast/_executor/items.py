@@ -38,22 +38,23 @@ class Item(NamedTuple):
 
 
 def with_stacks(items: Sequence[Item]) -> list[Item]:
-    """Like tensors that lie back to back become one item, which costs little more than one."""
-    joined = []
-    for run in _runs(items):
-        first, count = run[0], len(run)
-        source, target = first.sources[0], first.target
-        needs_no_copy = count >= _LEAST_STACKED and not first.work.scratch_nbytes(
-            source.position, target.position
-        )
-        if needs_no_copy and (work := first.work.stacked(count)):
-            source, target = (
-                span._replace(nbytes=count * span.nbytes) for span in (source, target)
-            )
-            joined.append(Item(work, (source,), target, tensors=count))
-        else:
-            joined += run
-    return joined
+    """Like tensors that lie back to back become one item, which costs little more than one.
+
+    Any other is a stack of one where it can be, which spares it the checks of a caller's arrays.
+    """
+    return [stack for run in _runs(items) for stack in _stacks(run)]
+
+
+def _stacks(run: list[Item]) -> list[Item]:
+    work, source, target = run[0].work, run[0].sources[0], run[0].target
+    count = len(run) if len(run) >= _LEAST_STACKED else 1
+    needs_a_copy = work.scratch_nbytes(source.position, target.position)
+    if needs_a_copy or not (stacked := work.stacked(count)):
+        return run
+    if count == 1:
+        return [Item(stacked, item.sources, item.target, item.name, item.place) for item in run]
+    source, target = (span._replace(nbytes=count * span.nbytes) for span in (source, target))
+    return [Item(stacked, (source,), target, tensors=count)]
 
 
 def _runs(items: Sequence[Item]) -> Iterator[list[Item]]:

@@ -158,7 +158,9 @@ class Convert(Work):
 
 class _Stack(Work):
     def __init__(self, conversion: Conversion, operands: Operands, count: int) -> None:
-        self._executable = stacking.stacked(conversion, count)
+        self._executable = (
+            stacking.stacked(conversion, count) if count > 1 else conversion.executable
+        )
         self._operands: dict[str, Any] = {role: each.bits for role, each in operands.values.items()}
 
     def run(self, sources: Sequence[Buffer], target: Buffer, backend: str) -> Outcome:

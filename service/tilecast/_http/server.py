@@ -21,14 +21,11 @@ from tilecast._http.connection import Connection
 from tilecast._http.exchange import Service
 from tilecast._http.settings import Settings
 from tilecast._http.telemetry import log_to_stderr, logger
-from tilecast._variables import KEEP_BYTES_VARIABLE, size_variable
-from tilecast_kernels import memory
 
 _KEEP_ALIVE_SECONDS = 75  # Past the 60 s for which load balancers often reuse a connection.
 _SWITCH_SECONDS = 0.0005  # The event loop waits this long, per callback, behind a busy thread.
 # uvloop accepts one connection from each socket per turn, so a probe would queue behind a burst.
 _ACCEPTS_PER_TURN = 32
-_IDLE_SCRATCH_BYTES = 32 << 20
 
 
 class Server(uvicorn.Server):
@@ -79,12 +76,6 @@ def _warm_up(backend: str) -> None:
         transform(np.zeros((64, 64), np.float32), "ab", "ba", backend="llvm")
 
 
-def _limit_idle_scratch() -> None:
-    """The library keeps scratch memory for reuse, which the budget does not count."""
-    if size_variable(KEEP_BYTES_VARIABLE) is None:
-        memory.keep_at_most(_IDLE_SCRATCH_BYTES)
-
-
 def _allow_many_connections() -> None:
     """Under the usual soft limit of 1,024 files, idle connections could shut out real work."""
     import resource
@@ -97,7 +88,6 @@ def _allow_many_connections() -> None:
 def run(settings: Settings) -> None:
     log_to_stderr(settings.log_level)
     server = Server(settings)
-    _limit_idle_scratch()
     _warm_up(settings.backend)
     _allow_many_connections()
     listener = listen(settings.host, settings.port)

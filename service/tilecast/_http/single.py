@@ -123,12 +123,12 @@ async def _open_npy(exchange: Exchange, request: Request) -> Single:
     body.skip(size)
     conversion = conversion_for_array(request, header.shape, header.dtype)
     exchange.notes["operation"] = conversion.request.operation
-    # The engine follows Fortran's order, except where the elements are not the values themselves.
-    is_reordered = header.fortran_order and header.shape != conversion.src.shape
-    copies = header.big_endian + is_reordered
-    held = Held(
-        header.shape, header.dtype, functools.partial(npy.view, header), copies * header.nbytes
-    )
+    held = Held(header.shape, header.dtype)
+    if header.big_endian or header.fortran_order:
+        # The engine follows Fortran's order, except where the elements are not the values.
+        copies = header.big_endian + (header.fortran_order and header.shape != conversion.src.shape)
+        read = functools.partial(npy.view, header)
+        held = held._replace(read=read, read_nbytes=copies * header.nbytes)
     return Single(conversion, held, functools.partial(npy.check_size, header))
 
 
