@@ -169,6 +169,14 @@ def test_the_parts_of_a_quantised_tensor_are_not_converted_apart(server):
     assert "/v1/unpack" in problem(dequantize(server, packed), 422, "invalid_request")["hint"]
 
 
+def test_an_offset_cannot_reach_past_a_tensor_of_half_bytes(server):
+    body = safetensors.numpy.save({"w": np.ones(64, np.float32)})
+    halves = server.transform(body, body_format="safetensors", dst_dtype="float4_e2m1fn").content
+    query = {"body_format": "safetensors", "src_offset": 30, "src_shape": "1,32"}
+    refusal = problem(quantize(server, halves, scheme="mxfp4", **query), 422, "invalid_request")
+    assert refusal["parameter"] == "src_offset"
+
+
 def test_a_result_past_the_limit_is_refused():
     with serving(max_tensor_bytes=1000) as server:
         content = quantize(server, npy_of(W), scheme="mxfp4").content

@@ -99,7 +99,4 @@ def _holds_weights(source: Conversion, held: Held | None, dtype: DType) -> bool:
     end = source.src
     if (end.format, end.dtype, source.request.src_offset) != ("ND", dtype.name, None):
         return False
-    return held is None or (held.shape, held.dtype.itemsize) == (
-        end.shape,
-        dtype.itemsize,
-    )
+    return held is None or (held.shape == end.shape and held.dtype.itemsize == dtype.itemsize)

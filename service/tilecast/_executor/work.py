@@ -1,4 +1,4 @@
-"""What can be done to one tensor, from bytes to bytes. No source is ever written to."""
+"""What can be done to one tensor, from bytes to bytes. Only a `read` may write to a source."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -158,9 +158,9 @@ class Convert(Work):
 
 class _Stack(Work):
     def __init__(self, conversion: Conversion, operands: Operands, count: int) -> None:
-        self._executable = (
-            stacking.stacked(conversion, count) if count > 1 else conversion.executable
-        )
+        self._executable = conversion.executable
+        if count > 1:
+            self._executable = stacking.stacked(conversion, count)
         self._operands: dict[str, Any] = {role: each.bits for role, each in operands.values.items()}
 
     def run(self, sources: Sequence[Buffer], target: Buffer, backend: str) -> Outcome:

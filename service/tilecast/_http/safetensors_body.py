@@ -89,6 +89,9 @@ def own_metadata(header: safetensors.Header) -> dict[str, str]:
 def open_entry(request: Request, entry: safetensors.Entry) -> tuple[Conversion, Held | None]:
     """F4 has two values to a byte, and so is held as raw bytes."""
     dtype = parse_dtype(safetensors.DTYPE_NAMES[entry.code], "the tensor's dtype")
+    if dtype.bits == 4 and request.src_offset is not None:
+        detail = "src_offset counts bytes, and an F4 tensor has two values in each."
+        raise bad_parameter("src_offset", detail, "Send the bytes as U8, and give src_dtype.")
     held = None if dtype.bits == 4 else Held(entry.shape, dtype.numpy)
     return conversion_for_array(request, entry.shape, dtype.numpy), held
 

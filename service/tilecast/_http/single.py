@@ -126,9 +126,9 @@ async def _open_npy(exchange: Exchange, request: Request) -> Single:
     held = Held(header.shape, header.dtype)
     if header.big_endian or header.fortran_order:
         # The engine follows Fortran's order, except where the elements are not the values.
-        copies = header.big_endian + (header.fortran_order and header.shape != conversion.src.shape)
-        read = functools.partial(npy.view, header)
-        held = held._replace(read=read, read_nbytes=copies * header.nbytes)
+        is_copied = header.fortran_order and header.shape != conversion.src.shape
+        read = functools.partial(npy.view, header, may_overwrite=True)  # The body is ours alone.
+        held = held._replace(read=read, read_nbytes=header.nbytes if is_copied else 0)
     return Single(conversion, held, functools.partial(npy.check_size, header))
 
 
