@@ -1,5 +1,6 @@
 """The public face of a conversion."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tilecast._dispatch import BackendChoice
@@ -22,12 +23,18 @@ from tilecast._tracing import uncompiled
 from tilecast._typing import method_keeps_array_type
 from tilecast._warnings import warn_caller
 
+# Runs a call on a server, given the array, `out` and `backend`.
+Remote = Callable[[Conversion, Operands, Any, Any, str], Any]
+
 
 class Plan:
     """A checked transfer, made by `tilecast.plan`. Call it on an array; threads may share it."""
 
-    def __init__(self, conversion: Conversion, values: Values | None = None) -> None:
+    def __init__(
+        self, conversion: Conversion, values: Values | None = None, remote: Remote | None = None
+    ) -> None:
         self._conversion = conversion
+        self._remote = remote
         self._values = values or {}
         with describing(conversion.request):
             self._operands = check_values(conversion.transfer, self._values)
@@ -46,7 +53,7 @@ class Plan:
         return f"<Plan {' to '.join(ends)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return plan_for, (self._conversion.request, self._values)
+        return plan_for, (self._conversion.request, self._values, self._remote)
 
     @method_keeps_array_type
     @uncompiled
@@ -76,6 +83,8 @@ class Plan:
             replacements = read_values(locals())
             conversion, operands = self._replacing(replacements)
         with describing(conversion.request), using_threads(threads):
+            if self._remote:
+                return self._remote(conversion, operands, array, out, backend)
             result, outcome = execute(conversion, array, out, backend, operands=operands)
         if is_plain and self._shortcut is None and outcome in (("numpy", None), ("llvm", None)):
             self._shortcut = shortcut_for(conversion, operands)
@@ -112,6 +121,6 @@ def new_plan(request: Request, values: Values) -> Plan:
     return plan
 
 
-def plan_for(request: Request, values: Values | None = None) -> Plan:
+def plan_for(request: Request, values: Values | None = None, remote: Remote | None = None) -> Plan:
     """Pickled plans name this function, so it stays in this module."""
-    return Plan(conversion_for(request), values)
+    return Plan(conversion_for(request), values, remote)

@@ -15,7 +15,7 @@ import pytest
 
 import tilecast
 from tests.http.servers import serving
-from tilecast import _client
+from tilecast._client import transport
 from tilecast._errors import to_problem
 
 X = np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5)
@@ -34,8 +34,15 @@ def refusal(call, *arguments, **options):
     return caught.value
 
 
-def test_the_signature_is_the_librarys(client):
-    assert inspect.signature(client.transform) == inspect.signature(tilecast.transform)
+@pytest.mark.parametrize("name", ["transform", "plan", "supports", "quantize", "dequantize"])
+def test_the_signature_is_the_librarys(client, name):
+    assert inspect.signature(getattr(client, name)) == inspect.signature(getattr(tilecast, name))
+
+
+def test_many_tensors_take_the_parameters_of_one(client):
+    one = inspect.signature(client.transform).parameters
+    _, *many = inspect.signature(client.transform_many).parameters.values()
+    assert many == [one[name] for name in one if name not in ("array", "out")]
 
 
 def test_importing_the_library_loads_neither_client_nor_server():
@@ -113,7 +120,7 @@ import os, sys, numpy, tilecast
 client = tilecast.Client(sys.argv[1])
 def port_used():
     client.transform(numpy.ones(3))
-    return client._idle[-1].sock.getsockname()[1]
+    return client._transport.pool.pool.queue[-1].sock.getsockname()[1]
 before = port_used()
 if os.fork() == 0:
     os._exit(port_used() == before)
@@ -134,7 +141,8 @@ def test_the_key_limits_and_a_connection_that_the_server_closed(monkeypatch):
         client = tilecast.Client(server.url + "/", api_key="k")
         assert refusal(client.transform, np.zeros(1 << 20)).limit == 1000
         client.transform(X)
-        assert client._idle[0].sock.recv(1) == b""  # Waits for the server to drop it.
+        idle = client._transport.pool.pool.queue[-1]
+        assert idle.sock.recv(1) == b""  # Waits for the server to drop it.
         np.testing.assert_array_equal(client.transform(X), X)
 
 
@@ -164,7 +172,7 @@ def answering(status, body, length=None):
 @pytest.mark.parametrize(("code", "attempts"), [("busy", 3), ("backend_unavailable", 1)])
 def test_only_busy_is_retried_and_only_so_often(monkeypatch, code, attempts):
     pauses = []
-    monkeypatch.setattr(_client.time, "sleep", pauses.append)
+    monkeypatch.setattr(transport.time, "sleep", pauses.append)
     with answering(503, b'{"code": "%s", "detail": "No."}' % code.encode()) as (url, asked):
         assert refusal(tilecast.Client(f"{url}/behind", retries=2).transform, X).code == code
     assert len(asked) == len(pauses) + 1 == attempts

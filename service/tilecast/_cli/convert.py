@@ -1,5 +1,6 @@
 """`tilecast convert`."""
 
+import warnings
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -14,6 +15,7 @@ from tilecast._engine.values import read_arguments
 from tilecast._errors import invalid_parameter, with_context
 from tilecast._planner.parameters import PARAMETERS, check_choice
 from tilecast._planner.request import Request, check_request, describing
+from tilecast._warnings import TilecastWarning
 
 if TYPE_CHECKING:
     from tilecast._files.stream import Convert, Piece
@@ -89,10 +91,12 @@ def _on_server(url: str, api_key: str | None, backend: str) -> "Convert":
         arguments.update((role, value.numbers) for role, value in piece.operands.values.items())
         arguments.pop("src_offset", None)  # It was skipped as the file was read.
         array, storage = source.as_array(conversion.src), conversion.transfer.dst_storage
-        if piece.is_raw and storage.dtype.bits == 4:
-            out[:] = raw.to_bytes(client.transform(array, **arguments), storage.dtype)
-        else:
-            result = out.view(storage.dtype.numpy).reshape(storage.array_shape)
-            client.transform(array, **arguments, out=result)
+        # The command has planned the same transfer, and says its warnings in its own way.
+        with warnings.catch_warnings(action="ignore", category=TilecastWarning):
+            if piece.is_raw and storage.dtype.bits == 4:
+                out[:] = raw.to_bytes(client.transform(array, **arguments), storage.dtype)
+            else:
+                result = out.view(storage.dtype.numpy).reshape(storage.array_shape)
+                client.transform(array, **arguments, out=result)
 
     return convert

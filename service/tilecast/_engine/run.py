@@ -52,7 +52,7 @@ def execute(
     """
     arrays = arrays or arrays_like(tensor)
     with describing(conversion.request), arrays.current():
-        array = arrays.view(_readable(tensor), "array")
+        array = arrays.view(readable(tensor), "array")
         dtype = arrays.dtype_of(tensor, array)
         if conversion.src.nbytes is None:
             request = conversion.request._replace(
@@ -71,7 +71,7 @@ def transform_tensor(
     """Plan for the tensor's own shape and dtype, and run."""
     arrays = arrays_like(tensor)
     with describing(request), arrays.current():
-        array = arrays.view(_readable(tensor) if request.src_dtype else tensor, "array")
+        array = arrays.view(readable(tensor) if request.src_dtype else tensor, "array")
         dtype = arrays.dtype_of(tensor, array)
         conversion = conversion_for_array(request, array.shape, dtype)
         with describing(conversion.request):
@@ -101,7 +101,7 @@ def _limiting_threads(threads: int) -> Iterator[None]:
         thread_limit.reset(token)
 
 
-def _readable(tensor: Any) -> Any:
+def readable(tensor: Any) -> Any:
     """`bytes` do not say what they hold, so they are taken only where a dtype is named."""
     return np.frombuffer(tensor, np.uint8) if isinstance(tensor, bytes) else tensor
 

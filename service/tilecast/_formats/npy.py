@@ -144,9 +144,10 @@ def view(header: Header, data: Bytes, *, may_overwrite: bool = False) -> np.ndar
     return flat.reshape(header.shape, order="F" if header.fortran_order else "C")
 
 
-def header_for(shape: Shape, dtype: DType) -> bytes:
-    """What precedes C-ordered data. ml_dtypes' types are written as void, so that NumPy loads."""
-    text = f"{{'descr': '{dtype.carrier.str}', 'fortran_order': False, 'shape': {tuple(shape)}, }}"
+def header_for(shape: Shape, dtype: DType, *, fortran_order: bool = False) -> bytes:
+    """What precedes the data. ml_dtypes' types are written as void, so that NumPy loads."""
+    order = f"'fortran_order': {fortran_order}"
+    text = f"{{'descr': '{dtype.carrier.str}', {order}, 'shape': {tuple(shape)}, }}"
     padded = text + " " * (-(len(text) + 11) % _ALIGNMENT) + "\n"
     return MAGIC + b"\1\0" + len(padded).to_bytes(2, "little") + padded.encode()
 

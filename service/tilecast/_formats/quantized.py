@@ -67,7 +67,7 @@ def to_safetensors(q: Quantized) -> list[Bytes]:
     conversion, operands = plan_dequantize(q, "float32", None)
     given = {name_of(role): value for role, value in operands.values.items()}
     given["values"] = _codes(q.values, conversion.transfer.src_dtype)
-    parts = {name: _writable(value) for name, value in given.items()}
+    parts = {name: writable(value) for name, value in given.items()}
     record = Record(q.scheme, q.logical_shape or (), q.format, q.scale_format)
     header, entries = lay_out(record, {name: (v.bits.shape, v.dtype) for name, v in parts.items()})
     return [header, *(parts[name].bits.reshape(-1).view(np.uint8).data for name in entries)]
@@ -85,11 +85,11 @@ def _codes(values: Any, dtype: DType) -> Value:
         return value_of_array(array.view(dtype.raw), "values")._replace(dtype=dtype)
 
 
-def _writable(value: Value) -> Value:
-    """On the host, and in a dtype of whole bytes."""
+def writable(value: Value) -> Value:
+    """On the host, and in a dtype of whole bytes that safetensors has."""
     if value.on_gpu:
         value = value._replace(bits=value.bits.get())
-    if value.dtype.bits == 4:
+    if value.dtype.bits == 4 or value.dtype.name not in CODES:
         return Value(value.numbers.astype(np.float32).view(np.uint32), DTYPES["float32"])
     return value
 

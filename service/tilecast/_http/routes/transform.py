@@ -9,12 +9,13 @@ from tilecast._engine.values import Values, read_arguments
 from tilecast._executor.batch import Batch, Result
 from tilecast._executor.work import Convert
 from tilecast._formats import npy
+from tilecast._formats.operand_names import without_scale_places
 from tilecast._http.exchange import Exchange, exchange_of
 from tilecast._http.headers import describe, tensor_headers
 from tilecast._http.negotiation import reply_kind
 from tilecast._http.query import VOCABULARY, Parameter, describe_query, read_query
 from tilecast._http.replies import NPY, RAW, BufferReply
-from tilecast._http.routes.transform_many import transform_many, without_scale_places
+from tilecast._http.routes.transform_many import transform_many
 from tilecast._http.schema import BINARY, WARNING_HEADER, described_headers, problems
 from tilecast._http.single import open_single
 from tilecast._planner.request import Request, check_request

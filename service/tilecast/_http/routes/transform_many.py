@@ -1,17 +1,17 @@
 """`POST /v1/transform` with `body_format=safetensors`: one query for every tensor of the body."""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import fastapi
 
 from tilecast._dtypes import parse_dtype
 from tilecast._engine.values import Values, check_value_dtype
-from tilecast._errors import TilecastError, closest, quote
 from tilecast._executor.batch import Batch, naming
 from tilecast._executor.items import Item, Span
 from tilecast._executor.work import Convert
 from tilecast._formats import safetensors
+from tilecast._formats.operand_names import find_operands, without_scale_places
 from tilecast._formats.safetensors import BITS, CODES, DTYPE_NAMES, Entry, Header
 from tilecast._http import safetensors_body
 from tilecast._http.exchange import Exchange
@@ -19,14 +19,10 @@ from tilecast._http.headers import describe, tensor_headers
 from tilecast._http.misuse import refuse_misuse
 from tilecast._http.query import bad_parameter
 from tilecast._http.replies import RAW, BufferReply
-from tilecast._planner.parameters import VALUE_PARAMETERS
 from tilecast._planner.request import GivenValue, Request
 from tilecast._shapes import Shape
 from tilecast._warnings import TilecastWarning
 from tilecast_kernels.casts.policy import Role
-
-_OPERAND_SUFFIXES = tuple(f".{name}" for name in VALUE_PARAMETERS)
-_ORDINARY_NAMES = ("mean", "std")  # A tensor to convert may well end in one of these.
 
 
 class _Tensor(NamedTuple):
@@ -62,11 +58,6 @@ async def transform_many(
         described["backend"] = exchange.notes["backend"]
     headers, warnings = tensor_headers(described), warnings + batch.warnings
     return BufferReply(exchange, result.data, RAW, headers, prefix, warnings, "result.safetensors")
-
-
-def without_scale_places(request: Request) -> Request:
-    """`scale_axis` and `scale_block` mean nothing to a tensor with no values, such as a bias."""
-    return request if request.values else request._replace(scale_axis=None, scale_block=None)
 
 
 def _lay_out(
@@ -107,29 +98,13 @@ def _lay_out(
 
 
 def _with_operands(header: Header) -> tuple[list[_Tensor], list[TilecastWarning]]:
-    """The tensors to convert. An entry such as `w.src_scale` is none: it belongs to `w`."""
-    tensors = {entry.name: _Tensor(entry, place, {}) for place, entry in enumerate(header.entries)}
-    warnings = []
-    # Shorter names first, so that an operand is gone before anything could be taken for its own.
-    for name in sorted((name for name in tensors if name.endswith(_OPERAND_SUFFIXES)), key=len):
-        owner, _, role = name.rpartition(".")
-        if owner in tensors:
-            tensors[owner].operands[cast(Role, role)] = tensors.pop(name).entry
-            continue
-        detail = f"{quote(name)} would be the {role} of {quote(owner)}, which is not in the body."
-        if role not in _ORDINARY_NAMES:
-            raise TilecastError(
-                "tensor_not_found",
-                detail,
-                component="http",
-                hint=f"Give it the whole name of its tensor, and then .{role}.",
-                tensor=name,
-                index=tensors[name].place,
-                suggestions=closest(owner, [each for each in tensors if each != name][:1000]),
-            )
-        hint = "It was converted as a tensor of its own. Check its name, if that was not meant."
-        warnings.append(TilecastWarning("operand_without_tensor", detail, hint))
-    return list(tensors.values()), warnings
+    entries = header.entries
+    found, warnings = find_operands([entry.name for entry in entries])
+    tensors = [
+        _Tensor(entries[place], place, {role: entries[at] for role, at in operands.items()})
+        for place, operands in found.items()
+    ]
+    return tensors, warnings
 
 
 def _describe_operands(operands: dict[Role, Entry]) -> tuple[GivenValue, ...]:
