@@ -190,12 +190,24 @@ def test_gaps_and_padding_are_not_sampled(tilecast):
     assert codes(tilecast(line)) == []
 
 
-def test_a_server_packs_and_unpacks_four_bit_values(tilecast):
+def test_a_server_does_the_same_jobs(tilecast):
     Path("x.bin").write_bytes(bytes.fromhex("ff42ce02"))
-    flags = "--src-dtype int4 --src-shape 5 --src-offset 1 --dst-dtype uint4"
+    Path("frame.bin").write_bytes(pitched(FRAME[0], 32))
+    np.save("scales.npy", np.float32([[1], [2]]))
     with serving() as server:
-        tilecast(f"convert x.bin y.bin {flags} --server {server.url}")
-    assert Path("y.bin").read_bytes().hex() == "42ce02"
+        remote = f"--server {server.url}"
+        nibbles = f"--src-dtype int4 --src-offset 1 {remote}"
+        tilecast(f"convert x.bin y.bin {nibbles} --src-shape 5 --dst-dtype uint4")
+        assert Path("y.bin").read_bytes().hex() == "42ce02"
+        scaled = (
+            "--src-shape 2,3 --src-scale scales.npy --dst-dtype int4_x2 --dst-format ND:pitch=3"
+        )
+        tilecast(f"convert x.bin y.bin {nibbles} --src-format ND {scaled}")
+        assert Path("y.bin").read_bytes().hex() == "420e00480000"
+        tilecast(f"convert frame.bin x.npy {CAMERA} {remote}")
+        assert_same_bits(np.load("x.npy"), INPUT)
+        slip = "--dst-dtype int8 --dst-scale 0.02 --src-zero-point -5"
+        assert tilecast(f"convert frame.bin x.npy {CAMERA} {slip} {remote}").err.count("-5") == 1
 
 
 def test_explain_takes_the_same_flags(tilecast):
