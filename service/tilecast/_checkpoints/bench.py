@@ -10,7 +10,7 @@ import numpy as np
 from tilecast._arrays import CarrierArrays
 from tilecast._buffers import Array
 from tilecast._engine.conversion import Conversion, conversion_for_array
-from tilecast._engine.run import execute
+from tilecast._engine.run import execute, using_threads
 from tilecast._engine.values import Operands, Value, check_values, read_arguments
 from tilecast._files.reading import Scratch
 from tilecast._shapes import Shape
@@ -20,8 +20,9 @@ from tilecast_kernels.dtypes import DTYPES
 class Bench(threading.local):
     """Arrays are of their dtypes' carriers, since ml_dtypes can take a second to load."""
 
-    def __init__(self, backend: str) -> None:
-        self.backend = backend
+    def __init__(self, backend: str, threads: int | None = None) -> None:
+        """`threads` is the most that one conversion may use."""
+        self.backend, self._threads = backend, threads
         self.scratch: dict[str, Scratch] = collections.defaultdict(Scratch)
 
     def take(self, purpose: str, shape: Shape, dtype: str) -> Array:
@@ -38,7 +39,8 @@ class Bench(threading.local):
     def run(
         self, conversion: Conversion, array: Array, operands: Operands, out: Array | None
     ) -> Array:
-        done = execute(conversion, array, out, self.backend, CarrierArrays(), operands=operands)
+        with using_threads(self._threads):
+            done = execute(conversion, array, out, self.backend, CarrierArrays(), operands=operands)
         return cast(Array, done[0])
 
     def reorder(self, array: Array, axes: str) -> Array:

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast._buffers import Array
-from tilecast._checkpoints.bench import Bench
-from tilecast._checkpoints.work import Put, Site, Work, carry_out
+from tilecast._checkpoints.work import Put, Work, carry_out
 from tilecast._files import disk, stored
 from tilecast._files.reading import FileReader
 from tilecast._version import __version__
@@ -87,7 +86,7 @@ def _make(shard: Shard, put: Put) -> list[float]:
     contents = shard.contents
     put(0, np.frombuffer(contents.header, np.uint8))
     with disk.accessing(shard.source, "read"):
-        shares = carry_out(contents.works, Site(contents.starts, put, Bench(shard.backend)))
+        shares = carry_out(contents.works, contents.starts, put, shard.backend)
     _check_unchanged(shard)
     return shares
 

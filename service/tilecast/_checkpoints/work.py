@@ -57,7 +57,9 @@ class _Stopped(Exception):
     """Another thread has failed, and its error is the one to report."""
 
 
-def carry_out(works: Sequence[Work], site: Site) -> list[float]:
+def carry_out(
+    works: Sequence[Work], starts: Mapping[str, int], put: Put, backend: str
+) -> list[float]:
     """Each work's share: the sum of its parts over that of its wholes, as a float32.
 
     Threads take chores in turn, so that one computes while another waits for the disk.
@@ -65,13 +67,14 @@ def carry_out(works: Sequence[Work], site: Site) -> list[float]:
     lock, stop = threading.Lock(), threading.Event()
     tallies: list[list[Tally]] = [[] for _ in works]
 
-    def put(start: int, data: Array) -> None:
+    def put_unless_stopped(start: int, data: Array) -> None:
         if stop.is_set():
             raise _Stopped
-        site.put(start, data)
+        put(start, data)
 
-    guarded = site._replace(put=put)
-    chores = ((place, chore) for place, work in enumerate(works) for chore in work.chores(guarded))
+    threads = min(thread_count(), _MOST_THREADS)
+    site = Site(starts, put_unless_stopped, Bench(backend, thread_count() // threads))
+    chores = ((place, chore) for place, work in enumerate(works) for chore in work.chores(site))
 
     def take_turns() -> None:
         try:
@@ -88,7 +91,7 @@ def carry_out(works: Sequence[Work], site: Site) -> list[float]:
             stop.set()
             raise
 
-    helpers = min(thread_count(), _MOST_THREADS) - 1
+    helpers = threads - 1
     with concurrent.futures.ThreadPoolExecutor(max(1, helpers), "tilecast-shard") as pool:
         try:
             helping = [pool.submit(take_turns) for _ in range(helpers)]

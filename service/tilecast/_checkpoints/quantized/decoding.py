@@ -10,11 +10,14 @@ from tilecast._buffers import Array
 from tilecast._checkpoints.bench import Bench, as_value
 from tilecast._checkpoints.quantized.conventions import Packing
 from tilecast._checkpoints.quantized.weights import Sides, Weight, is_in_words
+from tilecast._engine.values import Value
+from tilecast._quantization.quantize import largest_magnitude
 from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.dtypes import DTYPES
 
 _BAND_VALUES = 1 << 20  # So that a band is still in the cache when it is written.
 _WORD_BYTES = 4
+_SMALL_SCALE = 65504 / 448  # The largest float16 over the largest code.
 _IN_WORDS = (Packing.WORDS_ALONG_K, Packing.WORDS_ALONG_N)
 
 
@@ -151,6 +154,8 @@ class _QuantizedDecoder(Decoder):
         if self._convention.transposes:
             band = Band(band.matrix, 0, self.columns)
         codes, src_dtype = self._codes(band)
+        operands = self._operands(band)
+        may_overflow = dtype == "float16" and not self._is_small(operands["src_scale"])
         return self._bench.convert(
             codes,
             src_format="ab",
@@ -158,10 +163,15 @@ class _QuantizedDecoder(Decoder):
             src_dtype=src_dtype,
             src_shape=(band.height, self._coded_shape[1]),
             dst_dtype=dtype,
-            overflow="error" if dtype == "float16" else "default",
+            overflow="error" if may_overflow else "default",
             out=out,
-            **self._operands(band),
+            **operands,
         )
+
+    def _is_small(self, scale: Value) -> bool:
+        """Whether no code can take it past float16, which spares a look at every value."""
+        wide = self._bench.convert(scale.bits, src_dtype=scale.dtype.name, dst_dtype="float32")
+        return largest_magnitude(wide, DTYPES["float32"], self._bench.backend) <= _SMALL_SCALE
 
     def _codes(self, band: Band) -> tuple[Array, str]:
         """Rows of bytes, and what they hold."""
