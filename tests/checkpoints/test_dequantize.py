@@ -113,10 +113,16 @@ def test_a_zero_point_that_gptq_cannot_hold_is_a_warning(tilecast):
     tensors, config, *_ = sample("gptq")
     save("in", [tensors], config)
     assert not tilecast("dequantize in out --json").json["warnings"]
-    tensors[f"{MODULE}.qzeros"][1, 2] |= 0xF00
-    save("in", [tensors], config)
-    (warning,) = tilecast("dequantize in out --json").json["warnings"]
-    assert warning["code"] == "zero_point_ambiguous"
+    for word, settings, count in (
+        (0x77777F77, {}, 1),
+        (0x77777F77, {"checkpoint_format": "gptq_v2"}, 0),
+        (0x77777777, {"sym": True}, 0),
+        (0x77777777, {"sym": True, "checkpoint_format": "gptq_v2"}, 1),
+    ):
+        tensors[f"{MODULE}.qzeros"][:] = word
+        save("in", [tensors], config | settings)
+        warnings = tilecast("dequantize in out --json").json["warnings"]
+        assert [warning["code"] for warning in warnings] == ["zero_point_ambiguous"] * count
 
 
 def test_a_value_past_float16_is_refused(tilecast):

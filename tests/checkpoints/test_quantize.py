@@ -120,10 +120,10 @@ def test_a_quantised_input_goes_straight_to_the_new_scheme(tilecast, narrow_band
 
 def test_siblings_in_any_shard_share_nvfp4s_global_scale(tilecast):
     largest = {"a.q_proj": 1, "a.k_proj": 2, "a.o_proj": 4, "b.k_proj": 8, "a.v_proj": 16}
-    largest |= {"e.0.w1": 32, "e.0.w3": 1, "e.1.w3": 2}
+    largest |= {"a.experts.0.w1": 32, "a.experts.0.w3": 1, "a.experts.1.w3": 2}
     tensors = [{f"{name}.weight": np.full((2, 16), -top, "f4")} for name, top in largest.items()]
     save("in", tensors)
-    tilecast("quantize in out --scheme nvfp4")
+    assert "without their global scale" in tilecast("quantize in out --scheme nvfp4").err
     found = [2688 / load("out")[f"{name}.weight_global_scale"].item() for name in largest]
     assert found == [16, 16, 4, 8, 16, 32, 32, 2]
 
@@ -215,7 +215,7 @@ def test_a_value_that_is_not_finite_is_refused_by_name(tilecast, scheme, bad):
     values = weight()
     values[-1, -1] = bad
     save("in", [{f"{MODULE}_2.weight": weight(), WEIGHT: values}])
-    problem = tilecast.refusal(f"quantize in out --scheme {scheme}", "cast_overflow")
+    problem = tilecast.refusal(f"quantize in out --scheme {scheme}", "invalid_file")
     assert problem["tensor"] == WEIGHT and not Path("out").exists()
 
 

@@ -1,7 +1,8 @@
-"""Pack on two local Ray nodes, and kill a worker in the middle of a shard.
+"""Pack and quantise on two local Ray nodes, and kill a worker in the middle of a shard.
 
 Ray probes outside addresses as it starts, so this runs only where there is nothing but loopback.
-test_ray.py starts it, in the folder that holds `in`. It leaves what it saw in reports.json.
+test_ray.py starts it, in the folder that holds `in` and `model`.
+It leaves what it saw in reports.json.
 """
 
 import json
@@ -70,6 +71,8 @@ def run(flags):
             reports = [first.communicate(timeout=PATIENCE)[0]]
         command = [sys.executable, "-m", "tilecast"]
         reports.append(subprocess.check_output([*command, *pack], timeout=PATIENCE))
+        quantize = ["quantize", "model", "nvfp4", "--scheme", "nvfp4", "--ray", cluster.address]
+        subprocess.check_output([*command, *quantize], timeout=PATIENCE)
         pack[2] = "read-only"  # Which only a worker finds out.
         reports.append(
             subprocess.run([*command, *pack], stdout=subprocess.PIPE, timeout=PATIENCE).stdout

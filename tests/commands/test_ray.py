@@ -29,6 +29,9 @@ def test_two_nodes_give_a_local_runs_bytes_though_a_worker_dies(tilecast):
         pytest.skip("this system allows no namespaces")
     write_shards(Path("in"), SHARDS)
     tilecast(f"pack in local {FLAGS}")
+    siblings = [{f"{name}_proj.weight": normal(8, 32, seed=ord(name))} for name in "qk"]
+    write_shards(Path("model"), siblings)
+    tilecast("quantize model local-nvfp4 --scheme nvfp4")
     with tempfile.TemporaryDirectory() as short_path:  # For Ray's sockets and its token.
         environment = {
             **os.environ,
@@ -42,6 +45,7 @@ def test_two_nodes_give_a_local_runs_bytes_though_a_worker_dies(tilecast):
         subprocess.run(command, env=environment, check=True, timeout=240)
     first, rerun, refusal = json.loads(Path("reports.json").read_text())
     assert contents(Path("out")) == contents(Path("local"))
+    assert contents(Path("nvfp4")) == contents(Path("local-nvfp4"))
     attempts = Path("nodes").read_text().split()
     assert (len(attempts), len(set(attempts))) == (len(SHARDS) + 1, 2)
     assert [shard["written"] for shard in first["shards"]] == [True] * 4

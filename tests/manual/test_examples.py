@@ -69,7 +69,10 @@ def follow(blocks, page):
     [
         "README.md",
         *(f"docs/{name}.md" for name in ("http", "errors", "graphengine", "scales")),
-        *(f"docs/{name}.md" for name in ("quantization", "internals/request")),
+        *(
+            f"docs/{name}.md"
+            for name in ("quantization", "quantized-checkpoints", "internals/request")
+        ),
     ],
 )
 def test_a_page(blocks, page):

@@ -43,6 +43,15 @@ class Convention:
     transposes: bool = False  # Whether the result is [K, N].
     label: str | None = None
 
+    @property
+    def is_in_columns(self) -> bool:
+        """Whether all its tensors are stored transposed."""
+        return self.packing in (Packing.WORDS_ALONG_K, Packing.WORDS_ALONG_N)
+
+    @property
+    def needs_zero_point(self) -> bool:
+        return self.is_in_columns or not self.is_symmetric
+
     def __str__(self) -> str:
         rows, columns = self.block
         scope = f"in blocks of {rows}x{columns}"

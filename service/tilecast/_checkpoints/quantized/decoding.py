@@ -18,7 +18,6 @@ from tilecast_kernels.dtypes import DTYPES
 _BAND_VALUES = 1 << 20  # So that a band is still in the cache when it is written.
 _WORD_BYTES = 4
 _SMALL_SCALE = 65504 / 448  # The largest float16 over the largest code.
-_IN_WORDS = (Packing.WORDS_ALONG_K, Packing.WORDS_ALONG_N)
 
 
 class Band(NamedTuple):
@@ -81,7 +80,7 @@ class _QuantizedDecoder(Decoder):
             self._coded_shape = self.columns, self.rows
         self._grid = tuple(map(ceil_div, self._coded_shape, sides.block))
         self._words = None
-        if self._convention.packing in _IN_WORDS:  # A band would be scattered all over the file.
+        if self._convention.is_in_columns:  # A band would be scattered all over the file.
             self._words = bench.reorder(weight.stored.read().reshape(weight.stored.shape), "ba")
         self._scale = self._read_scale()
         self._zero_point = self._read_zero_point() if sides.has_zero_points else None
@@ -91,7 +90,7 @@ class _QuantizedDecoder(Decoder):
     def _read_scale(self) -> Array:
         stored = self._sides.scale
         scale = stored.read().reshape(stored.shape)
-        if self._convention.packing in _IN_WORDS:
+        if self._convention.is_in_columns:
             scale = self._bench.reorder(scale, "ba")
         return scale.reshape(-1, *self._grid)
 
@@ -100,7 +99,7 @@ class _QuantizedDecoder(Decoder):
         assert stored
         points, offset = stored.read().reshape(stored.shape), convention.code_offset
         if is_in_words(stored, convention):
-            if convention.packing in _IN_WORDS:
+            if convention.is_in_columns:
                 points = self._bench.reorder(points, "ba")
             points = self._rows_from_words(points.reshape(-1, self._grid[1]))
             points = points.reshape(self._matrices, -1, self._grid[1])[:, : self._grid[0]]

@@ -232,7 +232,8 @@ def _sum_of_squares(array: Array) -> float:
 
 def _not_finite(weight: Weight) -> TilecastError:
     return unquantizable(
-        "cast_overflow",
+        "invalid_file",
         f"{quote(weight.name)} has a NaN, an infinity or a value too large for its scale's dtype.",
         f"Check the checkpoint, or leave this weight unquantised with --exclude {weight.name}.",
+        place="values",
     )

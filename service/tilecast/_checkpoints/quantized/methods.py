@@ -66,9 +66,9 @@ def _gptq(config: Table) -> Lookup:
         block=(1, config.extent("group_size")),
         zero_point_offset=1 if version == "gptq" else 0,
         is_shuffled=bool(config.optional("desc_act", bool)),
+        is_symmetric=bool(config.optional("sym", bool)),
     )
-    symmetric = replace(convention, is_symmetric=True)
-    return _always(replace(convention, label=str(symmetric)))
+    return _always(convention)
 
 
 def _awq(config: Table) -> Lookup:

@@ -22,7 +22,7 @@ from tilecast._warnings import TilecastWarning
 
 _WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 # The ends of names that only a quantiser gives.
-_CODES = re.compile(r"(weight_packed|qweight|_proj_blocks)$")
+_CODES = ("weight_packed", "qweight", "_proj_blocks", ".W_q")
 _SIDES = re.compile(
     r"(weight_(scale|scale_2|global_scale|zero_point|shape|g_idx)|_scale_inv"
     r"|_proj(_scales?|\.scales)|(^|\.)(qzeros|g_idx|absmax|SCB))$"
@@ -54,11 +54,10 @@ class Model(NamedTuple):
         if not doubtful:
             return []
         detail = (
-            f"{quote(doubtful[0])} has a zero point past its codes' range. It may have been 0, "
-            "which GPTQ's first format cannot hold, and readers differ on it. It is read as "
-            f"AutoGPTQ reads it.{likewise(len(doubtful) - 1)}"
+            f"{quote(doubtful[0])} has zero points that its config rules out, and readers differ "
+            f"on those. They are read as AutoGPTQ reads them.{likewise(len(doubtful) - 1)}"
         )
-        hint = "Check the model's answers, or start from a gptq_v2 checkpoint."
+        hint = "Check the config's checkpoint_format and sym, and then the model's answers."
         return [TilecastWarning("zero_point_ambiguous", detail, hint)]
 
 
@@ -137,12 +136,21 @@ def _bind_all(tensors: Mapping[str, Stored], method: methods.Method | None) -> d
 def _holds_codes(stored: Stored, names: Collection[str]) -> bool:
     """Masks and position ids are narrow too, but are neither called weights nor have scales."""
     name = stored.name
-    if _CODES.search(name):
+    if name.endswith(_CODES):
         return True
-    if stored.dtype in _WIDE_FLOATS or len(stored.shape) < 2 or _SIDES.search(name):
+    if not _is_narrow(stored) or _is_side(stored):
         return False
     has_scale = any(name + ending in names for ending in ("_scale", "_scale_inv", "_scales"))
-    return has_scale or name.endswith("weight") or stored.dtype.startswith("float")
+    return has_scale or name.endswith(("weight", "blocks")) or stored.dtype.startswith("float")
+
+
+def _is_narrow(stored: Stored) -> bool:
+    return stored.dtype not in _WIDE_FLOATS and len(stored.shape) >= 2
+
+
+def _is_side(stored: Stored) -> bool:
+    is_narrow_scale = _is_narrow(stored) and stored.name.endswith(("scale", "scales"))
+    return is_narrow_scale or bool(_SIDES.search(stored.name))
 
 
 def _module_of(name: str) -> str:
@@ -159,7 +167,7 @@ def _is_dropped(stored: Stored, modules: Collection[str]) -> bool:
 
 def _plain(stored: Stored, modules: Collection[str], *, has_method: bool) -> Weight:
     module, _, last = stored.name.rpartition(".")
-    if _SIDES.search(stored.name):
+    if _is_side(stored):
         hint = "If IN is one shard of several, name their folder."
         raise inconsistent(
             f"{quote(stored.name)} belongs to a quantised weight, but "

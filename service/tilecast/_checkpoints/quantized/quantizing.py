@@ -33,9 +33,9 @@ def plan(
     chosen = {name: model.weights[name] for name, choice in choices.items() if choice.is_chosen}
     if not chosen:
         raise _nothing_chosen(choices)
-    dtype = _dtype_of(model)
+    dtype, weights = _dtype_of(model), list(chosen.values())
     target = targets.target_for(scheme, dtype)
-    targets.check_groups(target, list(chosen.values()))
+    targets.check_groups(target, weights)
     works = _works(chosen, target)
     fates = [
         Fate(weight, works[name], "quantized", str(target.convention), choices[name].reason)
@@ -43,9 +43,10 @@ def plan(
         else rewriting.as_plain(weight, dtype, choices[name].reason)
         for name, weight in model.weights.items()
     ]
-    quantization = targets.quantization_config(target, model, list(chosen.values()))
+    quantization = targets.quantization_config(target, model, weights)
     planned = rewriting.plan(model, fates, out, backend, model.config.rewritten(quantization, None))
-    return planned._replace(warnings=planned.warnings + choosing.warnings_about(choices))
+    warnings = choosing.warnings_about(choices) + targets.warnings_about(target, weights)
+    return planned._replace(warnings=planned.warnings + warnings)
 
 
 def _dtype_of(model: Model) -> str:

@@ -12,6 +12,7 @@ from tilecast._checkpoints.quantized.refusals import unquantizable
 from tilecast._checkpoints.quantized.weights import Weight
 from tilecast._errors import TilecastError, quote
 from tilecast._quantization.schemes import SCHEMES, Scheme, parse_scheme
+from tilecast._warnings import TilecastWarning
 
 _FORMATS = {
     "fp8_tensor": "float-quantized",
@@ -109,6 +110,18 @@ def check_groups(target: Target, chosen: Sequence[Weight]) -> None:
     raise first.stored.blame(
         unquantizable("shape_mismatch", fault, hint, expected=[-1, group], actual=first.shape)
     )
+
+
+def warnings_about(target: Target, chosen: Sequence[Weight]) -> list[TilecastWarning]:
+    expert = next((weight.name for weight in chosen if ".experts." in weight.name), None)
+    if not (expert and target.scheme.global_scale):
+        return []
+    detail = (
+        f"transformers 5.27 loads experts such as {quote(expert)} without their global scale, "
+        "and then computes nonsense."
+    )
+    hint = "The checkpoint is sound. For transformers, use mxfp4, int4_group or fp8_channel."
+    return [TilecastWarning("loader_misreads", detail, hint)]
 
 
 def quantization_config(target: Target, model: Model, chosen: Sequence[Weight]) -> dict[str, Any]:

@@ -149,7 +149,7 @@ def bind(codes: Stored, convention: Convention, tensors: Mapping[str, Stored]) -
         convention,
         block,
         scale,
-        side(convention.zero_point, is_needed=not convention.is_symmetric),
+        side(convention.zero_point, is_needed=convention.needs_zero_point),
         side(convention.global_scale, is_needed=True),
         side(convention.group_index, is_needed=convention.is_shuffled),
         shape,
@@ -194,7 +194,7 @@ def _matrix_shape(codes: Stored, convention: Convention, recorded: Stored | None
 def _check_sides(sides: Sides, batch: Shape, rows: int, columns: int) -> None:
     convention, each = sides.convention, codes_per_element(sides.convention)
     bands, groups = ceil_div(rows, sides.block[0]), ceil_div(columns, sides.block[1])
-    if convention.packing in (Packing.WORDS_ALONG_K, Packing.WORDS_ALONG_N):
+    if convention.is_in_columns:
         _check(sides.scale, convention.scale_dtypes, (groups, rows))
         _check(sides.zero_point, ["int32"], (groups, ceil_div(rows, each)))
     else:
@@ -232,13 +232,17 @@ def _is_positive(stored: Stored) -> bool:
 
 
 def has_doubtful_zero_points(weight: Weight) -> bool:
-    """Whether one is stored as all ones, which is both the greatest code and 0 less 1."""
+    """GPTQ stores each less 1, so all ones is either 0 or past the greatest code."""
     sides = weight.sides
-    if not (sides and sides.zero_point and sides.convention.zero_point_offset):
+    if not (sides and sides.zero_point and sides.convention.packing is Packing.WORDS_ALONG_K):
         return False
-    stored = sides.zero_point.read().view("u1")
-    masks = (0x0F, 0xF0) if sides.convention.dtype == "uint4" else (0xFF,)
-    return any((stored & mask == mask).any() for mask in masks)
+    convention, stored = sides.convention, sides.zero_point.read().view("u1")
+    codes = DTYPES[convention.dtype]
+    points = (stored & 0x0F, stored >> 4) if codes.bits == 4 else (stored,)
+    if convention.is_symmetric:
+        return any((each != codes.sign_bit - convention.zero_point_offset).any() for each in points)
+    ones = codes.integer_range[1]
+    return bool(convention.zero_point_offset) and any((each == ones).any() for each in points)
 
 
 def is_in_words(zero_point: Stored | None, convention: Convention) -> bool:

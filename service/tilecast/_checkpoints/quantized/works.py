@@ -90,4 +90,6 @@ class Dequantized(NamedTuple):
             component="checkpoint",
             operation="dequantise",
             hint="Use bfloat16 or float32.",
+            count=None,
+            first_index=None,
         )
