@@ -13,7 +13,7 @@ from tilecast._files.reading import Scratch
 from tilecast_kernels.lazy import no_fork
 from tilecast_kernels.threads import allowed_threads, run_together
 
-_BAND = 1 << 19  # Values that a thread reads at a time.
+_LEAST_BAND, _MOST_BAND = 1 << 18, 1 << 20  # Values that a thread reads at a time.
 _NUMPY_BATCH = 1 << 14  # Values whose float64 temporaries stay in the cache.
 _KERNEL_MIN_SIZE = 1 << 16  # A smaller tensor is not worth loading LLVM for.
 _per_thread = threading.local()
@@ -91,7 +91,8 @@ def measure(actual: Values, golden: Values, tolerance: Tolerance, worst: int = 0
     size = actual.size
     narrow = fits_float32(actual.dtype) and fits_float32(golden.dtype)
     tuned = narrow and size >= _KERNEL_MIN_SIZE and unavailable_reason("llvm") is None
-    pending = list(reversed(range(0, size, _BAND)))
+    band = _MOST_BAND if size >= 8 * _MOST_BAND else _LEAST_BAND
+    pending = list(reversed(range(0, size, band)))
     counters: list[_Counter] = []
 
     def work() -> None:
@@ -100,7 +101,7 @@ def measure(actual: Values, golden: Values, tolerance: Tolerance, worst: int = 0
         scratches = vars(_per_thread).setdefault("scratches", (Scratch(), Scratch()))
         try:
             while (start := _take(pending)) is not None:
-                stop = min(size, start + _BAND)
+                stop = min(size, start + band)
                 a = actual.band(start, stop, scratches[0])
                 with np.errstate(all="ignore"):
                     count(start, a, golden.band(start, stop, scratches[1]))
@@ -176,7 +177,8 @@ class _Counter:
             self.tallies.append(tally)
             if found.outside and self._worst:
                 self._note_peaks(start, a, g, found.peaks)
-        self.add(start + size, actual[size:], golden[size:])
+        if size < actual.size:
+            self.add(start + size, actual[size:], golden[size:])
 
     def _note_peaks(self, start: int, actual: Array, golden: Array, peaks: Array) -> None:
         """Look again at just the batches that hold one of the worst."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilecast._buffers import Array
 from tilecast._dtypes import packed_nbytes
-from tilecast._layouts.catalogue import CATALOGUE, COMMON_ORDERS
+from tilecast._layouts.catalogue import CATALOGUE, COMMON_ORDERS, LISTED_NAMES
 from tilecast._layouts.model import GENERIC_AXES, Layout
 from tilecast._layouts.parse import parse_format, with_default_c0
 from tilecast._layouts.placement import place
@@ -75,7 +75,7 @@ def guesses(
         if has_surplus and 0 < surplus <= _LONGEST_SURPLUS:
             yield guess._replace(offset=0)
             yield guess._replace(offset=surplus)
-        if surplus > 0:
+        if surplus > 0 and guess.layout.name in LISTED_NAMES:
             yield from _with_gaps(guess, count)
 
 
@@ -91,13 +91,16 @@ def cut_short(read_as: Guess) -> Iterator[Guess]:
 
 
 def _dense(dtype: DType, shape: Shape, format: str) -> Iterator[Guess]:
-    for layout, order in dict.fromkeys(_pairs(dtype, len(shape), format)):
+    seen = set()  # Vendors have many names for one layout.
+    for layout, order in _pairs(dtype, len(shape), format):
         logical = shape
         if not layout.positional:
             if layout.axes != order.axes:
                 continue
             logical = tuple(shape[order.stored_order.index(axis)] for axis in range(len(shape)))
-        if layout.fold != "c04" or logical[1] <= 4:
+        key = layout.dimensions(max(len(shape), len(layout.axes))), layout.fold == "c04", order
+        if key not in seen and (layout.fold != "c04" or logical[1] <= 4):
+            seen.add(key)
             yield Guess(layout, order, logical, dtype)
 
 
