@@ -123,7 +123,8 @@ def test_dumps_come_in_the_order_of_execution(tilecast):
 
 
 @pytest.mark.parametrize("convention", ["ct_int8", "ct_int4", "modelopt_nvfp4", "gptq", "gpt_oss"])
-def test_a_quantised_checkpoint_is_compared_by_its_real_values(tilecast, convention):
+def test_a_quantised_checkpoint_is_compared_by_its_real_values(tilecast, monkeypatch, convention):
+    monkeypatch.setattr("tilecast._checkpoints.quantized.decoding._BAND_VALUES", 700)
     sample = reference.sample(convention)
     reference.save("q", [sample.tensors, {"norm": G}], sample.quantization)
     reference.save("plain", [{sample.name: sample.values, "norm": G}])

@@ -90,7 +90,7 @@ class Search:
 
     def must_beat(self, values: Values) -> None:
         """A better layout leaves at most half as much unexplained as the present one."""
-        sampled = np.concatenate([values.at(place) for place in self._places.tolist()])
+        sampled = values.whole().reshape(-1)[self._places]
         self._least = max(self._least, (1 + _correlation(sampled, self._wanted)) / 2)
 
     def every_guess(self) -> Iterator[Guess]:
