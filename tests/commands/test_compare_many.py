@@ -1,12 +1,14 @@
 """`tilecast compare` on folders, checkpoints and files of several tensors."""
 
 import itertools
+import os
 import re
 import subprocess
 import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -215,3 +217,14 @@ def test_the_planted_faults_of_a_real_resnet_are_found(tmp_path):
             "layer3.0.conv2",
         ]
     assert "16..47 hold GOLDEN's 32..47, 16..31" in printed and "GOLDEN times 0.5" in printed
+
+
+def test_bfloat16_is_compared_and_diagnosed_without_loading_ml_dtypes(tmp_path):
+    golden = normal(300, 300).astype(ml_dtypes.bfloat16)
+    for name, values in (("a", golden.T.copy()), ("g", golden)):
+        (tmp_path / name).write_bytes(safetensors_bytes({"w": values, "b": golden[0]}))
+    script = "import sys; sys.modules['ml_dtypes'] = None; import tilecast._cli.main as m; m.main()"
+    words = [sys.executable, "-c", script, "compare", tmp_path / "a", tmp_path / "g"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    finished = subprocess.run(words, capture_output=True, text=True, env=environment)
+    assert "these match if ACTUAL is ba" in finished.stdout, finished.stderr

@@ -21,6 +21,11 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 DTYPES = ("float32", "float16", "bfloat16")
 
 
+class Run(NamedTuple):
+    bits: Any  # A flat array.
+    dtype: str  # One of `DTYPES`.
+
+
 class Distances(NamedTuple):
     """With a NaN or an infinity among the values, `squares` is not finite and nothing holds."""
 
@@ -32,22 +37,19 @@ class Distances(NamedTuple):
     peaks: Any  # The largest of those errors in each batch, or 0.
 
 
-def distances(actual: Any, golden: Any, rtol: float, atol: float) -> Distances:
-    """Of two contiguous arrays of `DTYPES`, whose one size is a positive multiple of `BATCH`."""
-    batches = actual.size // BATCH
-    if not (batches and actual.size == golden.size == batches * BATCH):
+def distances(actual: Run, golden: Run, rtol: float, atol: float) -> Distances:
+    """Of two runs whose one size is a positive multiple of `BATCH`."""
+    batches = actual.bits.size // BATCH
+    if not (batches and actual.bits.size == golden.bits.size == batches * BATCH):
         raise ValueError("The arrays are not of the same whole number of batches.")
     totals, peaks = np.empty((len(_TOTALS), _LANES)), np.empty(batches)
-    compiled = _compiled(_name(actual.dtype), _name(golden.dtype))
-    addresses = (array.ctypes.data for array in (actual, golden, totals, peaks))
+    compiled = _compiled(actual.dtype, golden.dtype)
+    arrays = np.ascontiguousarray(actual.bits), np.ascontiguousarray(golden.bits), totals, peaks
+    addresses = (array.ctypes.data for array in arrays)
     _SIGNATURE(compiled.address)(*addresses, batches, rtol, atol)
     aa, gg, ee, ag, largest, ratio, outside = totals.tolist()
     squares = sum(aa), sum(gg), sum(ee)
     return Distances(squares, sum(ag), max(largest), max(ratio), int(sum(outside)), peaks)
-
-
-def _name(dtype: np.dtype[Any]) -> str:
-    return dtype.type.__name__  # `dtype.name` is worked out anew, in microseconds.
 
 
 @once

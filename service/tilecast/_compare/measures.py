@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecast._buffers import Array
-from tilecast._compare.values import Values, fits_float32, wide_dtype, widened
+from tilecast._compare.values import Values, as_numbers, fits_float32, wide_dtype
 from tilecast._dispatch import unavailable_reason
 from tilecast._files.reading import Scratch
+from tilecast_kernels.dtypes import DType
 from tilecast_kernels.lazy import no_fork
 from tilecast_kernels.threads import allowed_threads, run_together
 
@@ -96,15 +97,15 @@ def measure(actual: Values, golden: Values, tolerance: Tolerance, worst: int = 0
     counters: list[_Counter] = []
 
     def work() -> None:
-        counters.append(counter := _Counter(tolerance, worst))
+        counters.append(counter := _Counter((actual.stored, golden.stored), tolerance, worst))
         count = counter.add_by_kernel if tuned else counter.add
         scratches = vars(_per_thread).setdefault("scratches", (Scratch(), Scratch()))
         try:
             while (start := _take(pending)) is not None:
                 stop = min(size, start + band)
-                a = actual.band(start, stop, scratches[0])
+                a = actual.bits(start, stop, scratches[0])
                 with np.errstate(all="ignore"):
-                    count(start, a, golden.band(start, stop, scratches[1]))
+                    count(start, a, golden.bits(start, stop, scratches[1]))
         finally:
             pending.clear()  # After an error, the other threads need not go on.
 
@@ -123,11 +124,12 @@ def _take(pending: list[int]) -> int | None:
 
 
 class _Counter:
-    """What one thread has seen."""
+    """What one thread has seen. It is given bits."""
 
-    def __init__(self, tolerance: Tolerance, worst: int) -> None:
+    def __init__(self, dtypes: tuple[DType, DType], tolerance: Tolerance, worst: int) -> None:
         self.tallies: list[_Tally] = []
         self.largest: list[tuple[float, int]] = []  # Each negated error, with its place.
+        self._dtypes = dtypes
         self._tolerance = tolerance
         self._worst = worst
 
@@ -145,6 +147,7 @@ class _Counter:
         self.largest = sorted(self.largest)[: self._worst]
 
     def add(self, start: int, actual: Array, golden: Array) -> None:
+        actual, golden = map(as_numbers, (actual, golden), self._dtypes)
         wide = wide_dtype(actual.dtype, golden.dtype)
         narrow = fits_float32(actual.dtype) and fits_float32(golden.dtype)
         for first in range(0, actual.size, _NUMPY_BATCH):
@@ -162,11 +165,13 @@ class _Counter:
 
         size = actual.size - actual.size % kernel.BATCH
         if size:
-            a, g = (
-                side if side.dtype.type.__name__ in kernel.DTYPES else widened(side, np.float32)
-                for side in (actual[:size], golden[:size])
-            )
-            found = kernel.distances(a, g, *self._tolerance)
+            runs = [
+                kernel.Run(bits[:size], dtype.name)
+                if dtype.name in kernel.DTYPES
+                else kernel.Run(as_numbers(bits[:size], dtype).astype("f4", copy=False), "float32")
+                for bits, dtype in zip((actual, golden), self._dtypes, strict=True)
+            ]
+            found = kernel.distances(runs[0], runs[1], *self._tolerance)
             if not math.isfinite(sum(found.squares)):
                 self.add(start, actual, golden)
                 return
@@ -176,7 +181,7 @@ class _Counter:
             )  # fmt: skip
             self.tallies.append(tally)
             if found.outside and self._worst:
-                self._note_peaks(start, a, g, found.peaks)
+                self._note_peaks(start, actual[:size], golden[:size], found.peaks)
         if size < actual.size:
             self.add(start + size, actual[size:], golden[size:])
 
@@ -185,7 +190,8 @@ class _Counter:
         batches = np.sort(self._could_be_worst(peaks))
         if not batches.size:
             return
-        a, g = (side.reshape(peaks.size, -1)[batches].astype(float) for side in (actual, golden))
+        rows_of_bits = (side.reshape(peaks.size, -1)[batches] for side in (actual, golden))
+        a, g = (side.astype(float) for side in map(as_numbers, rows_of_bits, self._dtypes))
         error, wrong = distances(a, g, self._tolerance)
         least = peaks[batches].min() if batches.size == self._worst else 0
         chosen = self._could_be_worst(np.where(wrong & (error >= least), error, 0).reshape(-1))

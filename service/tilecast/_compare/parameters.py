@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from tilecast._compare.scaling import Scaling, read_scaling
 from tilecast._compare.standard import Limits, read_limit
 from tilecast._errors import doing, invalid_parameter, quote, with_context
-from tilecast._planner.parameters import READERS, as_text
+from tilecast._planner.parameters import READERS
 from tilecast._planner.request import READING, Request, check_request, make_request
 from tilecast._shapes import Shape
 
@@ -68,15 +68,3 @@ def read_worst(count: object) -> int:
         return int(count)
     detail = f"worst is {quote(count)}; it must be a whole number from 0 to {_MAX_WORST}."
     raise with_context(invalid_parameter("worst", detail), READING)
-
-
-def spell(parameters: Mapping[str, Any], *, as_flags: bool) -> str:
-    """As they are typed after the command, or in a call. A value of `...` is left to the user."""
-    words = []
-    for name, value in parameters.items():
-        flag = f"--{name.replace('_', '-')}"
-        if value is ...:
-            words.append(flag if as_flags else name)
-        else:
-            words.append(f"{flag} {as_text(value)}" if as_flags else f"{name}={value!r}")
-    return (" " if as_flags else ", ").join(words)

@@ -31,10 +31,11 @@ class Source(abc.ABC):
 
     def values(self, stored: Descriptor) -> Values:
         """For a tensor of whole bytes that needs no conversion."""
+        dtype = DTYPES[stored.dtype]
         flat = np.ascontiguousarray(self.read(stored)[0]).reshape(-1)
         if not flat.dtype.isnative:
             flat = flat.astype(flat.dtype.newbyteorder("="))
-        return Values.of(flat.view(DTYPES[stored.dtype].numpy).reshape(stored.shape))
+        return Values.of(flat.view(dtype.carrier).reshape(stored.shape), dtype)
 
     @contextlib.contextmanager
     def named(self) -> Iterator[None]:
@@ -63,9 +64,9 @@ class FileSource(Source):
 
         def band(start: int, stop: int, scratch: Scratch) -> Array:
             first, nbytes = tensor.start + start * dtype.itemsize, (stop - start) * dtype.itemsize
-            return data.read(first, nbytes, scratch).view(dtype.numpy)
+            return data.read(first, nbytes, scratch).view(dtype.carrier)
 
-        return Values(stored.shape, dtype.numpy, band)
+        return Values(stored.shape, dtype, band)
 
 
 class ArraySource(Source):

@@ -148,24 +148,14 @@ def _proves_nothing(fact: str) -> TilecastWarning:
     )
 
 
-class UsualLimits(NamedTuple):
-    arithmetic: str
-    min_cosine: float
-    max_relative_error: float
+# For float32, float16, bfloat16 and 8 bits. Each error is about the one that goes with its cosine.
+_USUAL_LIMITS = {0.001: 0.999999, 0.01: 0.9999, 0.05: 0.999, 0.15: 0.99}
 
 
-# Each relative error is about the one that goes with the cosine.
-_USUAL_LIMITS = (
-    UsualLimits("float32", 0.999999, 0.001),
-    UsualLimits("float16", 0.9999, 0.01),
-    UsualLimits("float16 or bfloat16", 0.999, 0.05),
-    UsualLimits("8 bits or fewer", 0.99, 0.15),
-)
-
-
-def usual_limits(relative_error: float) -> UsualLimits | None:
+def usual_limits(relative_error: float) -> dict[str, float] | None:
     """The tightest that rounding of this size would stay within. None if it is not so small."""
-    for limits in _USUAL_LIMITS:
-        if _ROOM_TO_GROW * relative_error <= limits.max_relative_error:
-            return limits
-    return _USUAL_LIMITS[-1] if relative_error <= _USUAL_LIMITS[-1].max_relative_error else None
+    widest = max(_USUAL_LIMITS)
+    if relative_error > widest:
+        return None
+    most = next((each for each in _USUAL_LIMITS if each >= _ROOM_TO_GROW * relative_error), widest)
+    return {"min_cosine": _USUAL_LIMITS[most], "max_relative_error": most}

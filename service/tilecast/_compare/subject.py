@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from tilecast._arrays import CarrierArrays
 from tilecast._compare.golden_errors import misdescribed
 from tilecast._compare.measures import Tolerance
-from tilecast._compare.parameters import PREFIXES, Description, Role, spell
+from tilecast._compare.parameters import PREFIXES, Description, Role
 from tilecast._compare.sources import FileSource, Source
 from tilecast._compare.standard import one_step
 from tilecast._compare.values import Values
@@ -21,6 +20,7 @@ from tilecast._errors import TilecastError
 from tilecast._files.tensor import plan_for_tensor
 from tilecast._formats.record import NpyTensor, Tensor
 from tilecast._layouts.parse import parse_format
+from tilecast._planner.parameters import as_text
 from tilecast._planner.request import Request
 from tilecast._shapes import Shape, product
 from tilecast._warnings import TilecastWarning
@@ -114,8 +114,15 @@ class Subject:
         return f"{PREFIXES[self.role]}_{word}"
 
     def spell(self, **parameters: Any) -> str:
-        """Files are compared by the command, and arrays by a call."""
-        return spell(parameters, as_flags=self.source.path is not None)
+        """As flags for a file, and as keywords for an array. A value of `...` is left open."""
+        is_flag = self.source.path is not None
+        words = []
+        for name, value in parameters.items():
+            word = f"--{name.replace('_', '-')}" if is_flag else name
+            if value is not ...:
+                word += f" {as_text(value)}" if is_flag else f"={value!r}"
+            words.append(word)
+        return (" " if is_flag else ", ").join(words)
 
     def knowing(self, **facts: Any) -> "Subject":
         return dataclasses.replace(self, known=self.known._replace(**facts))
@@ -152,7 +159,8 @@ class Subject:
             stored, is_raw = self.source.read(src)
             if stored.shape != src.shape and not self.dtype.single:
                 stored = stored.reshape(-1)
-            return Values.of(np.asarray(execute(conversion, stored, src_raw=is_raw)[0]))
+            plain = execute(conversion, stored, arrays=CarrierArrays(), src_raw=is_raw)[0]
+            return Values.of(plain, self.value_dtype)
 
     def real_values(self, conversion: Conversion) -> tuple[Values, tuple[TilecastWarning, ...]]:
         values, scaling, format = self.values(conversion), self.known.scaling, conversion.dst.format

@@ -6,36 +6,70 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._arrays import CarrierArrays
 from tilecast._buffers import Array
 from tilecast._engine.conversion import conversion_for
 from tilecast._engine.run import execute
 from tilecast._files.reading import Scratch
 from tilecast._planner.request import Request
 from tilecast._shapes import Shape
+from tilecast_kernels.dtypes import DTYPES, DType
 
 _TUNED_CAST_SIZE = 1 << 16
+# The flat values from a start to a stop. They may lie in the scratch, and are not written to.
+Band = Callable[[int, int, Scratch], Array]
 
 
 class Values(NamedTuple):
+    """Dtypes that NumPy lacks stay bits until they are looked at: ml_dtypes is slow to load."""
+
     shape: Shape
-    dtype: np.dtype[Any]
-    # The flat values from a start to a stop. They may lie in the scratch, and are not written to.
-    band: Callable[[int, int, Scratch], Array]
+    stored: DType
+    bits: Band  # As the stored dtype's carrier.
 
     @classmethod
-    def of(cls, array: Array) -> "Values":
-        flat = np.ascontiguousarray(array).reshape(-1)
-        return cls(array.shape, array.dtype, lambda start, stop, _: flat[start:stop])
+    def of(cls, array: Array, dtype: DType | None = None) -> "Values":
+        dtype = dtype or DTYPES[array.dtype.name]
+        flat = np.ascontiguousarray(array).reshape(-1).view(dtype.carrier)
+        return cls(array.shape, dtype, lambda start, stop, _: flat[start:stop])
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of the numbers that the methods give."""
+        return _holder(self.stored).numpy
+
+    def band(self, start: int, stop: int, scratch: Scratch) -> Array:
+        return as_numbers(self.bits(start, stop, scratch), self.stored)
+
+    def with_band(self, band: Band) -> "Values":
+        return Values(self.shape, _holder(self.stored), band)
 
     def whole(self) -> Array:
         return self.band(0, self.size, Scratch()).reshape(self.shape)
 
     def at(self, place: int) -> Array:
         return self.band(place, place + 1, Scratch())
+
+
+def _holder(dtype: DType) -> DType:
+    if dtype.in_numpy:
+        return dtype
+    return DTYPES["int8" if dtype.kind in ("int", "uint") else "float32"]
+
+
+def as_numbers(bits: Array, dtype: DType) -> Array:
+    """In a dtype of NumPy's own, which holds them exactly."""
+    return bits if dtype.in_numpy else _cast(bits, dtype.name, _holder(dtype).name)
+
+
+def _cast(array: Array, src: str, dst: str) -> Array:
+    conversion = conversion_for(Request(src_dtype=src, dst_dtype=dst, src_shape=(array.size,)))
+    result: Array = execute(conversion, array.reshape(-1), arrays=CarrierArrays())[0]
+    return result.reshape(array.shape)
 
 
 def wide_dtype(*dtypes: np.dtype[Any]) -> type[np.generic]:
@@ -52,13 +86,10 @@ def fits_float32(dtype: np.dtype[Any]) -> bool:
 
 
 def widened(array: Array, dtype: type[np.generic]) -> Array:
-    """`astype`, but by our own casts where NumPy's are slow."""
-    slow = array.dtype.kind not in "biu" and array.itemsize <= 2
-    if not slow or array.size < _TUNED_CAST_SIZE or dtype not in (np.float32, np.float64):
-        return array.astype(dtype, copy=False)
-    request = Request(src_dtype=array.dtype.name, dst_dtype=dtype.__name__, src_shape=(array.size,))
-    result: Array = execute(conversion_for(request), array.reshape(-1))[0]
-    return result.reshape(array.shape)
+    """`astype` to a float, but by our own cast where NumPy's is slow."""
+    if array.dtype == np.float16 and array.size >= _TUNED_CAST_SIZE:
+        return _cast(array, "float16", dtype.__name__)
+    return array.astype(dtype, copy=False)
 
 
 class Slab(NamedTuple):

@@ -101,7 +101,7 @@ def _without(values: Values, part: Part) -> Values:
         kept[inside] = 0
         return kept
 
-    return values._replace(band=band)
+    return values.with_band(band)
 
 
 def _is_filled(evidence: Evidence, part: Part, share: float, mismatches_outside: int) -> bool:

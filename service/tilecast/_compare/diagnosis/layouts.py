@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilecast._arrays import CarrierArrays
 from tilecast._ascend.dump import DumpTensor
 from tilecast._buffers import Array
 from tilecast._compare.diagnosis import scales
@@ -14,10 +15,11 @@ from tilecast._compare.diagnosis.guesses import Guess, cut_short, guesses
 from tilecast._compare.result import Diagnosis
 from tilecast._compare.standard import Standard
 from tilecast._compare.subject import Subject
-from tilecast._compare.values import Values
+from tilecast._compare.values import Values, as_numbers
 from tilecast._dtypes import packed_nbytes
 from tilecast._engine.conversion import conversion_for
 from tilecast._engine.run import execute
+from tilecast._files.reading import Scratch
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request
 
@@ -82,7 +84,8 @@ class Search:
     def __init__(self, subject: Subject, plain: Plain, standard: Standard, error: float) -> None:
         self._subject, self._plain, self._standard = subject, plain, standard
         self._error = min(error, spread_of(sample(plain.values)))
-        self._stored = subject.stored_values().whole()
+        stored = subject.stored_values()
+        self._stored = stored.bits(0, stored.size, Scratch())
         whole = plain.values.whole()
         self._places = _telling_places(whole.reshape(-1))
         self._wanted = whole.reshape(-1)[self._places]
@@ -115,20 +118,21 @@ class Search:
             places = guess.places(index)
             present = places < self._stored.size
             if (key := places.tobytes()) not in scores and present.mean() > 1 / 4:
-                score = _correlation(self._stored[places[present]], self._wanted[present])
+                sampled = as_numbers(self._stored[places[present]], guess.dtype)
+                score = _correlation(sampled, self._wanted[present])
                 scores[key] = score, guess
         promising = [entry for entry in scores.values() if entry[0] > self._least]
         return [guess for _, guess in sorted(promising, key=lambda entry: -entry[0])]
 
     def _check(self, guess: Guess) -> Diagnosis | None:
         subject, plain = self._subject, self._plain
-        values = Values.of(self._unpacked(self._stored, guess))
+        values = Values.of(self._unpacked(self._stored, guess), guess.dtype)
         if subject.known.scaling is not None:
             values = subject.known.scaling.apply(values, plain.format)
         is_cut = self._stored.size < guess.start + guess.storage.span
         wanted = plain.values
         if is_cut:
-            present = self._unpacked(np.ones(self._stored.size, subject.dtype.numpy), guess) != 0
+            present = self._unpacked(np.ones_like(self._stored), guess) != 0
             values, wanted = (Values.of(side.whole()[present]) for side in (values, wanted))
         pair = (values, wanted) if subject.role == "ACTUAL" else (wanted, values)
         verdict, fit = verify(*pair, self._standard, self._error), None
@@ -148,7 +152,7 @@ class Search:
             buffer = np.concatenate([buffer, np.zeros(size - buffer.size, buffer.dtype)])
         shape = self._plain.values.shape
         request = Request(guess.layout.text, guess.order.text, guess.dtype.name, dst_shape=shape)
-        return np.asarray(execute(conversion_for(request), buffer)[0])
+        return np.asarray(execute(conversion_for(request), buffer, arrays=CarrierArrays())[0])
 
 
 def _telling_places(flat: Array) -> Array:

@@ -35,7 +35,7 @@ def _constant(evidence: Evidence) -> Diagnosis | None:
     if sampled.size < 2 or sampled.tobytes() != first.tobytes() * sampled.size:
         return None
     actual = evidence.actual_values
-    filled = actual._replace(band=lambda start, stop, _: first.repeat(stop - start))
+    filled = actual.with_band(lambda start, stop, _: first.repeat(stop - start))
     if measure(actual, filled, Tolerance(0, 0)).mismatches:
         return None
     return Diagnosis(

@@ -15,6 +15,7 @@ from tilecast._files.reading import Scratch
 from tilecast._formats.record import Tensor
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import product
+from tilecast_kernels.dtypes import DTYPES
 
 _REAL = np.dtype(np.float32)
 
@@ -30,7 +31,7 @@ class WeightSource(Source):
         return real_values(self._weight, _REAL.name), False
 
     def values(self, stored: Descriptor) -> Values:
-        return Values(stored.shape, _REAL, _Decoding(self._weight).run)
+        return Values(stored.shape, DTYPES[_REAL.name], _Decoding(self._weight).run)
 
 
 class _Decoding:
