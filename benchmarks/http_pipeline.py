@@ -17,7 +17,6 @@ import time
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
-import safetensors.numpy
 
 import tilecast
 from benchmarks.http_support import LARGE, TILECAST, TO_NC1HWC0, running, to_nc1hwc0
@@ -111,17 +110,14 @@ def many(port, rounds):
     rng = np.random.default_rng(0)
     tensors = {f"t{n}": rng.standard_normal((1, 8, 8, 8), np.float32) for n in range(200)}
     parameters = {"src_format": "NCHW", "dst_format": "NHWC", "dst_dtype": "float16"}
-    path = "/v1/transform?body_format=safetensors&src_format=NCHW&dst_format=NHWC&dst_dtype=float16"
 
     def loop(transform):
         return {name: transform(x, **parameters) for name, x in tensors.items()}
 
-    with tilecast.Client(f"http://127.0.0.1:{port}") as client, connect(port) as peer:
+    with tilecast.Client(f"http://127.0.0.1:{port}") as client:
         contenders = {
             "a library loop": lambda: loop(tilecast.transform),
-            "one request": lambda: safetensors.numpy.load(
-                post(peer, path, safetensors.numpy.save(tensors))
-            ),
+            "one request": lambda: client.transform_many(tensors, **parameters),
             "one by one": lambda: loop(client.transform),
         }
         library, together, apart = medians(contenders, rounds).values()
