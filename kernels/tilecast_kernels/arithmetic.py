@@ -11,3 +11,7 @@ def round_up(count: int, multiple: int) -> int:
 
 def floor_power_of_two(count: int) -> int:
     return 1 << (count.bit_length() - 1)
+
+
+def ceil_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()

@@ -20,8 +20,8 @@ GUARD = 128  # Bytes on each side of a buffer.
 MODES = {
     "direct": (1 << 60, {}),
     "threads": (1 << 60, {"BYTES_PER_THREAD": 1}),
-    "staged": (0, {"BYTES_PER_THREAD": 1, "CLAIM_BYTES": 1 << 15}),
-    "streamed": (0, {"STREAMING_MIN_BYTES": 0, "CLAIM_BYTES": 1 << 17}),
+    "pipeline": (0, {"CLAIM_BYTES": 1 << 17}),
+    "pipeline on threads": (0, {"BYTES_PER_THREAD": 1, "CLAIM_BYTES": 1 << 15}),
 }
 
 
@@ -80,8 +80,9 @@ def _axes(choose, size):
     axes = []
     for _ in range(choose.randint(1, 4)):
         extent = min(size, choose.choice((1, 2, 3, 3, 4, 7, 16, 20, 32, 57, 64, 130, 256, 999)))
-        size //= extent
         units = choose.choice(((1,), (1,), (1,), (1, 4), (1, 16), (1, 32), (1, 8, 32), (1, 3)))
+        units = units if units[-1] <= size else (1,)
+        size //= max(extent, units[-1])
         axes.append((extent, units))
     choose.shuffle(axes)
     return axes
@@ -104,7 +105,7 @@ def _operand_strides(choose, axes, digits):
     return [strides.get(digit, 0) for digit in digits]
 
 
-def random_step(seed, cast, rule=None, size=40_000):
+def random_step(seed, cast, rule=None, size=100_000):
     choose = random.Random(seed)
     axes, digits, bounds = _axes(choose, size), [], []
     for axis, (extent, units) in enumerate(axes):

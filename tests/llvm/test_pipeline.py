@@ -27,7 +27,7 @@ def test_streaming_to_any_alignment_writes_the_result_and_no_more(transfer, skip
     start = -memory.ctypes.data % 64 + 64 + skip
     out = np.ndarray(expected.shape, expected.dtype, memory, start)
     conversion_for.cache_clear()
-    small = {"STREAMING_MIN_BYTES": 0, "BYTES_PER_THREAD": 1, "CLAIM_BYTES": claim_bytes}
+    small = {"BYTES_PER_THREAD": 1, "CLAIM_BYTES": claim_bytes}
     with mock.patch.multiple(jobs, **small), mock.patch.object(runner, "PIPELINE_MIN_BYTES", 0):
         tilecast.transform(source, **transfer.arguments, out=out, backend="llvm")
     conversion_for.cache_clear()

@@ -9,6 +9,8 @@ from tilecast_kernels.dtypes import DTYPES, DType
 _MACHINE_FLOATS = ("float16", "float32", "float64")
 _BFLOAT16 = DTYPES["bfloat16"]
 _BF16_MANTISSA = 7
+_F16_MANTISSA = 10
+_F16_BIAS = 15
 _F32_MANTISSA = 23
 _F32_BIAS = 127
 _F32_EXACT = 1 << 24
@@ -22,7 +24,7 @@ def narrow_in_16_bits(bits: Expr, cast: Cast) -> Expr | None:
     src, dst = cast.src, cast.dst
     if src.kind != "float" or dst.kind != "float" or src.bits != 16 or dst.bits > 8:
         return None
-    return _encode_minifloat(bits, src, cast) if dst.floating.bias <= src.floating.bias else None
+    return encode_minifloat(bits, src, cast) if dst.floating.bias <= src.floating.bias else None
 
 
 def decode(bits: Expr, dtype: DType) -> Expr:
@@ -41,7 +43,7 @@ def decode(bits: Expr, dtype: DType) -> Expr:
         code = bits.convert("i4")
         power = (code << _F32_MANTISSA).at_least(_F32_LEAST_POWER)
         return power.unless(code.equals(0xFF), _F32_NAN).bitcast("f4")
-    return _decode_minifloat(bits.convert("u2"), dtype)
+    return _decode_minifloat(bits, dtype)
 
 
 def inverse_exponent(bits: Expr) -> Expr:
@@ -49,21 +51,27 @@ def inverse_exponent(bits: Expr) -> Expr:
     return constant(2 * _F32_BIAS, bits.type) - bits
 
 
-def _decode_minifloat(code: Expr, dtype: DType) -> Expr:
+def _decode_minifloat(bits: Expr, dtype: DType) -> Expr:
     """Line the fields up as a float16, whose subnormals then match, and correct the bias."""
     form = dtype.floating
-    magnitude = code & (dtype.sign_bit - 1)
-    half = magnitude << (10 - form.mantissa_bits)
-    scale = 2.0 ** (15 - form.bias)
-    if form.bias > 15:
+    spare_bits = _F16_MANTISSA - form.mantissa_bits
+    at_the_top = (bits.convert("u2") << (16 - dtype.bits)).bitcast("i2")
+    # A signed shift moves the exponent down, and leaves the sign where it was.
+    half = (at_the_top >> (16 - dtype.bits - spare_bits)).bitcast("u2")
+    largest_fields = (dtype.sign_bit - 1) << spare_bits
+    scale = 2.0 ** (_F16_BIAS - form.bias)
+    if form.bias > _F16_BIAS:
         # The top exponent is an ordinary one here, so halve the fields in place of the value.
-        one_exponent = 1 << 10
-        half = (half - one_exponent).unless(half < 2 * one_exponent, half >> 1)
-        scale = 1.0
-    half = half | ((code & dtype.sign_bit) << (16 - dtype.bits))
-    if form.nan is not None and form.infinity is None:
-        is_nan = (code if form.nan == dtype.sign_bit else magnitude).equals(form.nan)
-        half = half.unless(is_nan, 0x7E00)
+        fields, one_exponent = half & largest_fields, 1 << _F16_MANTISSA
+        fields = (fields - one_exponent).unless(fields < 2 * one_exponent, fields >> 1)
+        half, scale = fields | (half & 0x8000), 1.0
+    elif form.bias < _F16_BIAS:
+        half = half & (0x8000 | largest_fields)
+    if form.nan == dtype.sign_bit:
+        half = half.unless(half.equals(0x8000), 0x7E00)
+    elif form.nan is not None and form.infinity is None:
+        # Only NaN, which is all ones, carries into the exponent's top bit.
+        half = half | ((half + (1 << spare_bits)) & 0x4000)
     value = half.bitcast("f2").convert("f4")
     return value if scale == 1 else value * scale
 
@@ -90,7 +98,7 @@ def encode(value: Expr, cast: Cast) -> Expr:
         return _encode_bfloat16(single, cast)
     if dst.kind == "exponent":
         return _encode_exponent(single, cast)
-    return _encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), _BFLOAT16, cast)
+    return encode_minifloat(_to_bfloat16_sticky(single).convert("u2"), _BFLOAT16, cast)
 
 
 def _magnitude(value: Expr) -> Expr:
@@ -111,6 +119,9 @@ def _fit_integer(value: Expr, cast: Cast) -> Expr:
 def _float_to_integer(value: Expr, cast: Cast) -> Expr:
     low, high = cast.dst.integer_range
     value = value.unless(value.differs(value), 0.0)
+    if cast.nearest and value.type == "f4" and cast.dst.bits <= 16:
+        # The sum's last place is worth 1, so the addition rounds, and its low bits are the result.
+        return (value.at_least(float(low)).at_most(float(high)) + 1.5 * 2**23).bitcast("i4")
     if cast.nearest:
         value = value.rint()
     machine = value.type.type
@@ -183,7 +194,7 @@ def _to_bfloat16_sticky(value: Expr) -> Expr:
     return (((bits & 0xFFFF) + 0xFFFF) | bits) >> 16
 
 
-def _encode_minifloat(bits: Expr, src: DType, cast: Cast) -> Expr:
+def encode_minifloat(bits: Expr, src: DType, cast: Cast) -> Expr:
     """From the bits of a 16-bit float, of which a vector holds twice as many as of float32."""
     dst, form = cast.dst, cast.dst.floating
     magnitude = bits & 0x7FFF

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.llvm.groups import is_inside_groups
 from tilecast_kernels.llvm.records import LINE_BYTES, SRC_STREAM
+from tilecast_kernels.llvm.walks import ALIASING_BYTES
 from tilecast_kernels.nest import Bound, Loop, Nest
 from tilecast_kernels.program import Step
 
@@ -21,7 +22,6 @@ LARGE_BLOCK_BYTES = 256 << 10
 READ_RUN_BYTES = 256
 WRITE_RUN_BYTES = 1024
 _TILE_MULTIPLE = 32
-_ALIASING_BYTES = 512
 
 
 class Parts(NamedTuple):
@@ -122,10 +122,10 @@ def stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], in
         stride = loop.dst_stride
         if take > 1:
             # Many rows a large power of two apart would fight over a few sets of the cache.
-            aliases = stride >= size and stride * itemsize % (4 * _ALIASING_BYTES) == 0
+            aliases = stride >= size and stride * itemsize % (4 * ALIASING_BYTES) == 0
             if not in_run or stride > size or aliases:
                 stride = round_up(size, line) + line if in_run else size
-                stride += line * (stride * itemsize % _ALIASING_BYTES == 0)
+                stride += line * (stride * itemsize % ALIASING_BYTES == 0)
                 in_run = False
             size += (take - 1) * stride
             size = size if in_run else take * stride

@@ -10,6 +10,7 @@ from tilecast_kernels.casts.expr import Expr
 from tilecast_kernels.casts.policy import Cast, Term
 from tilecast_kernels.casts.scales import ScaleRule, finding
 from tilecast_kernels.cutting import Box, data_boxes
+from tilecast_kernels.llvm.codec import CODEC
 from tilecast_kernels.llvm.records import SRC_STREAM
 from tilecast_kernels.llvm.tile_choice import VECTOR_BYTES
 from tilecast_kernels.llvm.tile_writer import TileWriter
@@ -20,7 +21,7 @@ from tilecast_kernels.program import Step
 
 _MAX_CHUNKS = 2048  # Of a group that one tile reads whole.
 _CHUNKS_OF_A_PART = 128
-_GROUPS = 16  # A vector of float32 scales.
+_GROUPS = 32
 _LONG_GROUPS = 8  # Each keeps a register while its chunks are read.
 
 
@@ -54,7 +55,7 @@ class Find:
                 return unspread(extremes[int(node.value)])
             return writer.operand(int(node.value), range(self.groups))
 
-        nodes, results = finding(self.rule, writer.cast)
+        nodes, results = finding(self.rule, writer.cast, CODEC)
         value_of = writer.evaluate(nodes, leaf, self.groups)
         for number, node in results:
             writer.store_operand(number, value_of(node))
@@ -94,9 +95,7 @@ class Find:
         else:
             bits = writer.join([writer.load(at, range(self.length), shift=chunk) for at in groups])
         single = writer.cast.src.single or writer.cast.src
-        if writer.cast.src.single:
-            singles = splat(0, single.raw, 2 * bits.length)
-            bits = singles._replace(name=writer.emit(f"bitcast {bits} to {singles.type}"))
+        bits = writer.bitcast(bits, single.raw)
         if self.rule.extremes == 2:
             return bits
         mask = splat(single.sign_bit - 1, single.raw, bits.length)

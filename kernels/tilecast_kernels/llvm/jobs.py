@@ -18,8 +18,6 @@ from tilecast_kernels.llvm.walks import Cover, make_walk
 from tilecast_kernels.program import Step
 from tilecast_kernels.threads import allowed_threads, run_together, thread_count
 
-# A smaller result may well be read from cache next, so it is not written around the cache.
-STREAMING_MIN_BYTES = 8 << 20
 BYTES_PER_THREAD = 1 << 20
 CLAIM_BYTES = 4 << 20  # Past a huge page, so that threads seldom fault on the same one.
 _CLAIMS_PER_THREAD = 8
@@ -104,7 +102,6 @@ class Pipeline(Job):
         claim_nbytes = CLAIM_BYTES if threads == 1 else min(CLAIM_BYTES, share)
         claim_size = claim_nbytes // step.cast.dst.itemsize
         record = make_schedule(step, takes, claim_size, self._tables, self._tile_address)
-        record.streams_result = step.dst_nbytes >= STREAMING_MIN_BYTES
         self._stages_nbytes = 2 * record.stage_nbytes
         self._record = self._tables.records([record])
 

@@ -114,7 +114,6 @@ class _Drain:
 
     def __init__(self, pipeline: "_Pipeline") -> None:
         self._code = pipeline.code
-        self._streams = pipeline.job.streams_result.differs(0)
         self._staged, self._next_stage = (
             pipeline.drained.address.value,
             pipeline.filled.address.value,
@@ -131,14 +130,10 @@ class _Drain:
         source, to = self._staged + write.stage_offset, self._dst + write.dst_offset
         # A first piece that was carried to is like one from the middle of a run.
         ends = write.ends.unless(self._was_carried_to, write.ends & ~FIRST_PIECE)
-        is_middle = self._streams & ends.equals(0)
-        with code.when(is_middle):
+        with code.when(ends.equals(0)):
             self._stream_middle(to, source, write.length)
-        with code.when(~is_middle):
-            with code.when(self._streams):
-                self._stream_end(to, source, write, ends)
-            with code.when(~self._streams):
-                code.copy(to, source, write.length)
+        with code.when(ends.differs(0)):
+            self._stream_end(to, source, write, ends)
             self._prefetch_partial_lines(write)
 
     def _stream_middle(self, to: Value, source: Value, length: Value) -> None:

@@ -100,7 +100,6 @@ class PipelineJob(ctypes.Structure):
         ("claim_count", Word),
         ("idle", Word),
         ("stage_nbytes", Word),
-        ("streams_result", Word),
     )
 
 

@@ -2,10 +2,11 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilecast_kernels.arithmetic import floor_power_of_two
+from tilecast_kernels.arithmetic import ceil_div, floor_power_of_two
 from tilecast_kernels.casts.policy import Cast, move
 from tilecast_kernels.casts.recipes import CACHED_RECIPES, recipe
 from tilecast_kernels.cutting import Box, data_boxes
@@ -14,6 +15,7 @@ from tilecast_kernels.llvm.walks import Choice, Cover, Span, grid
 from tilecast_kernels.nest import Nest
 
 VECTOR_BYTES = 64
+_LANES = 2  # Four are no faster, even where a register holds them.
 _MAX_ADJOINING = 12
 _MAX_GATHERED = 8
 _MAX_STEP = 4  # Elements this far apart are still loaded together, with all that lies between.
@@ -42,6 +44,10 @@ def data_covers(nest: Nest, cast: Cast, dst_strides: Sequence[int]) -> Iterator[
         choice = _choose(spans, cast, nest.src_size - 1 - nest.src_offset - last_read)
         start = [nest.src_offset + box.offset(nest.src_strides), box.offset(dst_strides)]
         start += [box.offset(nest.operand_strides(number)) for number in range(len(cast.terms))]
+        for span in choice.backward:
+            moves = ((span.extent - 1) * stride for stride in span.strides)
+            start = list(map(operator.add, start, moves))
+            span.reverse()
         yield Cover(cast, spans, start, choice)
 
 
@@ -164,15 +170,15 @@ def _transpose(spans: list[Span], run: Span | None, cast: Cast, read_slack: int)
         return _matrix(spans, row, cell, col_step, LANE_BYTES // itemsize // cell, lanes)
 
     # A long cast fills the registers from one lane, and would be slow to compile for two.
-    matrix = matrix_of(_narrow_itemsize(cast), 1 if _cost(cast) > _HEAVY_CAST else 2)
+    matrix = matrix_of(_narrow_itemsize(cast), 1 if _cost(cast) > _HEAVY_CAST else _LANES)
     casts_first = dst_size < src_size
     # Casting a lane that is half empty, or one from very wide values, costs more than it saves.
     wasteful = not matrix.rows_adjoin and 2 * _count(matrix.cols) <= matrix.cells
     is_mostly_padding = not casts_first and row and 2 * row.extent <= min(row.written, matrix.cells)
     if casts_first and (wasteful or src_size > 4 * dst_size) and 2 * cell * src_size <= LANE_BYTES:
-        matrix, casts_first = matrix_of(src_size, 2), False
+        matrix, casts_first = matrix_of(src_size, _LANES), False
     elif is_mostly_padding and _cost(cast) > _LIGHT_CAST and 2 * cell * dst_size <= LANE_BYTES:
-        matrix, casts_first = matrix_of(dst_size, 2), True
+        matrix, casts_first = matrix_of(dst_size, _LANES), True
 
     rows, cols = _count(matrix.rows), _count(matrix.cols)
     written_rows = rows
@@ -216,28 +222,29 @@ def _matrix(
 ) -> _Matrix:
     others = [span for span in spans if span is not row and span.extent > 1]
     col = next((span for span in others if abs(span.src) == col_step), None)
-    most = lanes * cells
 
     def narrow_and_adjoining(count: int, pitch: int, along: Span) -> bool:
         is_narrow = count % cells != 0 and count < max(cells, _MAX_ADJOINING)
         return is_narrow and pitch == count * cell and along.extent >= cells
 
-    def whole_lanes(among: list[Span], stride: Callable[[Span], int], step: int) -> dict[Span, int]:
-        takes = _chain(among, stride, step, most)
-        return takes if _count(takes) == most else _chain(among, stride, step, cells)
+    def whole_lanes(
+        among: list[Span], stride: Callable[[Span], int], step: int, lanes: int
+    ) -> dict[Span, int]:
+        """As many whole lanes as the loops fill, or else as much of one."""
+        takes = _chain(among, stride, step, lanes * cells)
+        is_filled = lanes == 1 or _count(takes) == lanes * cells
+        return takes if is_filled else whole_lanes(among, stride, step, lanes // 2)
 
-    def rows_of(among: list[Span]) -> dict[Span, int]:
-        return whole_lanes(among, lambda span: span.dst, cell)
+    def rows_of(among: list[Span], lanes: int) -> dict[Span, int]:
+        return whole_lanes(among, lambda span: span.dst, cell, lanes)
 
-    def cols_of(among: list[Span]) -> dict[Span, int]:
-        return whole_lanes(among, lambda span: abs(span.src), col_step)
+    def cols_of(among: list[Span], lanes: int) -> dict[Span, int]:
+        return whole_lanes(among, lambda span: abs(span.src), col_step, lanes)
 
     if row and col and col_step == cell and narrow_and_adjoining(col.extent, abs(row.src), row):
-        return _Matrix(cells, rows_of([row]), {col: col.extent}, rows_adjoin=True)
+        return _Matrix(cells, rows_of([row], lanes), {col: col.extent}, rows_adjoin=True)
     if row and col and narrow_and_adjoining(row.written, col.dst, col):
-        return _Matrix(cells, {row: row.extent}, cols_of([col]), cols_adjoin=True)
-    rows = rows_of([span for span in spans if span is not col])
+        return _Matrix(cells, {row: row.extent}, cols_of([col], lanes), cols_adjoin=True)
+    rows = rows_of([span for span in spans if span is not col], lanes)
     others = [span for span in others if span not in rows]
-    if _count(rows) > cells:
-        return _Matrix(cells, rows, _chain(others, lambda span: abs(span.src), col_step, cells))
-    return _Matrix(cells, rows, cols_of(others))
+    return _Matrix(cells, rows, cols_of(others, lanes // ceil_div(_count(rows), cells)))

@@ -7,7 +7,7 @@ work on two lanes at once. They do so before or after the cast, mostly at its na
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilecast_kernels.arithmetic import floor_power_of_two
+from tilecast_kernels.arithmetic import ceil_power_of_two, floor_power_of_two
 from tilecast_kernels.llvm.tile_writer import TileWriter
 from tilecast_kernels.llvm.vector_ir import PADDING, Vector
 
@@ -97,15 +97,14 @@ class _TransposeWriter:
         self._lane = LANE_BYTES // self._itemsize
         self._cells = cells = self._lane // tile.cell
         self._rows_adjoin = tile.row_step is not None
-        self._origins = [(0, 0)]  # The first row and column of each lane's matrix.
-        if tile.rows == 2 * cells and not tile.cols_adjoin:
-            self._origins.append((cells, 0))
-        elif tile.cols == 2 * cells and not self._rows_adjoin:
-            self._origins.append((0, cells))
+        self._first_rows = range(0, 1 if tile.cols_adjoin else tile.rows, cells)
+        self._first_cols = range(0, 1 if self._rows_adjoin else tile.cols, cells)
+        # The first row and column of each lane's matrix.
+        self._origins = [(row, col) for col in self._first_cols for row in self._first_rows]
         self._cols = tile.cols if self._rows_adjoin else cells
         self._rows = tile.written_rows
         if not tile.cols_adjoin:
-            self._rows = min(cells, 1 << (tile.written_rows - 1).bit_length())
+            self._rows = min(cells, ceil_power_of_two(tile.written_rows))
 
     def write(self) -> None:
         vectors = [self._load(index) for index in range(self._rows * self._cols // self._cells)]
@@ -151,11 +150,12 @@ class _TransposeWriter:
             return
         if not tile.casts_first:
             vector = writer.converted(vector)
-        if (self._cells, 0) in self._origins:
-            writer.store(vector, tile.rows + index)
-            return
-        for lane, (_, first_col) in enumerate(self._origins):
-            start = lane * self._lane
+        height = len(self._first_rows) * self._lane
+        for number, first_col in enumerate(self._first_cols):
+            start = number * height
+            if height > self._lane:
+                writer.store(writer.slice(vector, start, height), tile.rows + first_col + index)
+                continue
             if tile.cols_adjoin:
                 piece = writer.slice(vector, start, self._lane)
                 writer.store(piece, tile.rows + first_col, index * self._lane)

@@ -4,10 +4,11 @@ import ctypes
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from tilecast_kernels.arithmetic import floor_power_of_two
+from tilecast_kernels.arithmetic import ceil_power_of_two, floor_power_of_two
 from tilecast_kernels.casts.expr import Expr
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.casts.recipes import recipe
+from tilecast_kernels.llvm.codec import CODEC
 from tilecast_kernels.llvm.records import (
     DST_STREAM,
     FIRST_OPERAND_STREAM,
@@ -63,7 +64,8 @@ class Access(NamedTuple):
     slot_steps: tuple[int, ...]  # For each of the tile's `takes`.
     row_length: int
     first_entry: int | None
-    moves: bool  # From one tile to the next along a strip.
+    moves_along: bool  # Whether the strip's tiles differ in it. If not, it is prepared only once.
+    moves_across: bool
 
 
 class Tile(NamedTuple):
@@ -110,9 +112,10 @@ class TileWriter(VectorCode):
     def _word(self, address: str, nbytes: int | str, type_: str = "i64") -> str:
         return self.emit(f"load {type_}, ptr {self._plus(address, nbytes)}")
 
-    def _stream(self, stream: int, moves: bool = True) -> str:
-        row = self._moved(self._word("%position", stream * _WORD_BYTES, "ptr"), "%across", stream)
-        return self._moved(row, "%along", stream) if moves else row
+    def _stream(self, stream: int, along: bool = True, across: bool = True) -> str:
+        address = self._word("%position", stream * _WORD_BYTES, "ptr")
+        address = self._moved(address, "%across", stream) if across else address
+        return self._moved(address, "%along", stream) if along else address
 
     def _at_entry(self, address: str, entry: int | None, table: int = Walk.offsets.offset) -> str:
         if entry is None:
@@ -135,7 +138,7 @@ class TileWriter(VectorCode):
     def _write(self, vector: Vector, address: str, itemsize: int, start: int) -> None:
         whole = floor_power_of_two(vector.length)
         if whole != vector.length:
-            tail = 1 << (vector.length - whole - 1).bit_length()
+            tail = ceil_power_of_two(vector.length - whole)
             for skip, length in ((0, whole), (vector.length - tail, tail)):
                 self._write(self.slice(vector, skip, length), address, itemsize, start + skip)
             return
@@ -171,7 +174,7 @@ class TileWriter(VectorCode):
                 return unspread(bits)
             return self.operand(int(node.value), bits.holds)
 
-        nodes = recipe(self.cast)
+        nodes = recipe(self.cast, CODEC)
         result = self.evaluate(nodes, leaf, bits.length)(nodes[-1])._replace(holds=bits.holds)
         picks = [PADDING if held == PADDING else place for place, held in enumerate(bits.holds)]
         return self.padded(picks, result)
@@ -186,7 +189,9 @@ class TileWriter(VectorCode):
         itemsize = self.cast.terms[number].dtype.itemsize
         parts = [self._read(self._operand_row(number, row), itemsize, first, width) for row in rows]
         picks = (slot and rows.index(slot[0]) * width + slot[1] - first for slot in slots)
-        return Spread(self.join(parts), tuple(picks))
+        values = self.join(parts)
+        # LLVM would take a vector of an odd length apart.
+        return Spread(self.slice(values, 0, ceil_power_of_two(values.length)), tuple(picks))
 
     def store_operand(self, number: int, values: Vector) -> None:
         """One value for each of the tile's elements, each of which has a slot to itself."""
@@ -208,7 +213,7 @@ class TileWriter(VectorCode):
     def _operand_row(self, number: int, row: int) -> str:
         access = self._tile.operands[number]
         entry = None if access.first_entry is None else access.first_entry + row
-        start = self._stream(FIRST_OPERAND_STREAM + number, access.moves)
+        start = self._stream(FIRST_OPERAND_STREAM + number, access.moves_along, access.moves_across)
         return self._at_entry(start, entry, Walk.operand_offsets.offset)
 
     def fold_offsets(

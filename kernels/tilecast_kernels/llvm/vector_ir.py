@@ -131,8 +131,8 @@ class VectorCode:
 
     def _spread_operation(self, node: Expr, values: dict[Expr, Spread], length: int) -> Spread:
         """On the short vectors, where all the arguments repeat their values alike."""
-        saturates = _is_saturating_subtraction(node)
-        arguments = [values[each] for each in (node.args[0].args if saturates else node.args)]
+        node = _as_one_instruction(node)
+        arguments = [values[each] for each in node.args]
         patterns = {
             (each.values.length, each.picks) for each in arguments if each.values.length > 1
         }
@@ -145,8 +145,6 @@ class VectorCode:
                 each.values if each.values.length > 1 else self._expand(each.values, (0,) * short)
                 for each in arguments
             ]
-        if saturates:
-            return Spread(self.intrinsic("usub.sat", *vectors), picks)
         result = Vector("", _element(node.type), vectors[0].holds)
         return Spread(result._replace(name=self._operation(node, vectors, result)), picks)
 
@@ -156,6 +154,8 @@ class VectorCode:
         return self.shuffle(picks, values)
 
     def _operation(self, node: Expr, arguments: list[Vector], result: Vector) -> str:
+        if node.op == "call":
+            return self.bitcast(self._call(node.name, *arguments), node.type).name
         if node.op in ("convert", "bitcast"):
             if arguments[0].element == result.element:
                 return arguments[0].name
@@ -172,6 +172,26 @@ class VectorCode:
             keeps_a = self.emit(f"{_BINARY['lt'][kind]} {lower}, {upper.name}")
             return self.emit(f"select <{a.length} x i1> {keeps_a}, {a}, {b}")
         return self.emit(f"{_BINARY[node.op][kind]} {a}, {b.name}")
+
+    def _call(self, name: str, *arguments: Vector) -> Vector:
+        first = arguments[0]
+        if name == "as_high_half":
+            return self._call("side_by_side", splat(0, np.dtype("u2"), first.length), first)
+        if name == "side_by_side":
+            places = range(first.length)
+            return self.shuffle(
+                [at + side for at in places for side in (0, first.length)], *arguments
+            )
+        if name in ("low_half", "high_half"):
+            halves = self.bitcast(first, np.dtype("u2"))
+            return self.shuffle(range(name == "high_half", halves.length, 2), halves)
+        return self.intrinsic(name, *arguments)
+
+    def bitcast(self, vector: Vector, dtype: np.dtype[Any]) -> Vector:
+        """The same bits, as more or fewer integers."""
+        length = vector.length * int(vector.element.removeprefix("i")) // (8 * dtype.itemsize)
+        result = Vector("", _element(dtype), (None,) * length)
+        return result._replace(name=self.emit(f"bitcast {vector} to {result.type}"))
 
 
 def unspread(vector: Vector) -> Spread:
@@ -190,12 +210,21 @@ def _element(dtype: np.dtype[Any]) -> str:
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
-def _is_saturating_subtraction(node: Expr) -> bool:
-    """`max(x, k) - k`, which is one instruction."""
-    if node.op != "sub" or node.type.kind != "u" or node.args[0].op != "max":
-        return False
-    floor, amount = node.args[0].args[1], node.args[1]
-    return floor.op == amount.op == "constant" and floor.value == amount.value
+def _as_one_instruction(node: Expr) -> Expr:
+    """A call in place of `max(x, k) - k`, or of two integers widened and put side by side."""
+    if node.type.kind != "u" or len(node.args) != 2:
+        return node
+    a, b = node.args
+    if node.op == "sub" and a.op == "max":
+        floor = a.args[1]
+        if floor.op == b.op == "constant" and floor.value == b.value:
+            return Expr("call", node.type, a.args, name="usub.sat")
+    if node.op == "or" and b.op == "shl" and a.op == b.args[0].op == "convert":
+        halves, shift = (a.args[0], b.args[0].args[0]), b.args[1].value
+        if all(half.type.kind == "u" and 8 * half.type.itemsize == shift for half in halves):
+            is_whole = 2 * shift == 8 * node.type.itemsize
+            return Expr("call", node.type, halves, name="side_by_side") if is_whole else node
+    return node
 
 
 def _conversion(src: np.dtype[Any], dst: np.dtype[Any]) -> str:

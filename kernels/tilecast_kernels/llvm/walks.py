@@ -10,7 +10,8 @@ from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.llvm.records import DST_STREAM, SRC_STREAM, Level, Tables, Walk
 from tilecast_kernels.llvm.tile_writer import Access, Shape, Tile
 
-_STRIP_BYTES = 4096  # Read plus written. A longer strip would hold up the pipeline's other turns.
+_STRIP_BYTES = 8192  # Read plus written. A longer strip would hold up the pipeline's other turns.
+ALIASING_BYTES = 512
 _LONG_STRIP = 4  # Tiles.
 
 
@@ -28,9 +29,9 @@ class Span:
     def strides(self) -> tuple[int, ...]:
         return (self.src, self.dst, *self.operands)
 
-    def reversed(self) -> "Span":
-        operands = tuple(-stride for stride in self.operands)
-        return Span(self.extent, self.written, -self.src, -self.dst, operands)
+    def reverse(self) -> None:
+        self.src, self.dst = -self.src, -self.dst
+        self.operands = tuple(-stride for stride in self.operands)
 
 
 class Choice(NamedTuple):
@@ -39,7 +40,7 @@ class Choice(NamedTuple):
     shape: Shape
     takes: Mapping[Span, int]  # How much of each loop one tile holds, the fastest first.
     offsets: Sequence[int] = ()  # In bytes.
-    backward: Collection[Span] = ()  # The loops that it runs from their end.
+    backward: Collection[Span] = ()  # The loops that must be turned round for it.
     updates_operands: bool = False
 
 
@@ -67,41 +68,25 @@ def itemsizes(cast: Cast) -> tuple[int, ...]:
 
 def make_walk(cover: Cover, tables: Tables, compile_tile: Callable[[Tile], int]) -> Walk:
     cast, choice, sizes = cover.cast, cover.choice, itemsizes(cover.cast)
-    start, takes = cover.start, dict(choice.takes)
-    spans = [span for span in cover.spans if span.extent > 1] or [
-        Span(1, 1, 0, 0, (0,) * len(cast.terms))
-    ]
-    if choice.backward:
-        for span in choice.backward:
-            start = [
-                at + (span.extent - 1) * step for at, step in zip(start, span.strides, strict=True)
-            ]
-        turned = {span: span.reversed() for span in choice.backward}
-        spans = [turned.get(span, span) for span in spans]
-        takes = {turned.get(span, span): take for span, take in takes.items()}
-
+    spans = [span for span in cover.spans if span.extent > 1]
     spans.sort(key=lambda span: abs(span.src or span.dst))
-    along = max(spans, key=lambda span: min(span.extent // takes.get(span, 1), _LONG_STRIP))
-    levels, across = _levels(spans, takes, along, sizes)
+    while len(spans) < 2:  # A strip has two loops.
+        spans.append(Span(1, 1, 0, 0, (0,) * len(cast.terms)))
 
-    tile, operand_offsets = Tile(choice.shape, cast), list[int]()
-    if cast.terms:
-        numbered = dict(takes)
-        while numbered and not any(next(reversed(numbered)).operands):
-            numbered.popitem()  # So that more shapes share a tile.
-        accesses = tuple(
-            _access(
-                number, numbered, cast, operand_offsets, choice.updates_operands or bool(stride)
-            )
-            for number, stride in enumerate(along.operands)
-        )
-        tile = Tile(choice.shape, cast, tuple(numbered.values()), accesses)
+    def fitness(span: Span) -> tuple[int, bool]:
+        """Stores that are a large power of two apart would fight over a few sets of the cache."""
+        steps = span.extent // choice.takes.get(span, 1)
+        return min(steps, _LONG_STRIP), span.dst * sizes[DST_STREAM] % ALIASING_BYTES != 0
+
+    along = max(spans, key=fitness)
+    levels, across = _levels(spans, choice.takes, along, sizes)
+    tile, operand_offsets = _tile(cast, choice, along, across)
     return Walk(
         tile=compile_tile(tile),
         offsets=tables.numbers(choice.offsets),
         offset_count=len(choice.offsets),
         operand_offsets=tables.numbers(operand_offsets),
-        start=_in_bytes(start, sizes),
+        start=_in_bytes(cover.start, sizes),
         levels=tables.records(levels.values()),
         level_count=len(levels),
         strip_count=math.prod(level.count for level in levels.values()),
@@ -135,10 +120,7 @@ def _levels(
         return take * min(step or math.inf for step in steps) if take < span.extent else math.inf
 
     row_bytes = lengthen(along, tile_bytes)
-    across = min((span for span in spans if span is not along), key=shortest_step, default=along)
-    if across is along:
-        across = Span(1, 1, 0, 0, (0,) * len(along.operands))
-        spans = [along, across]
+    across = min((span for span in spans if span is not along), key=shortest_step)
     lengthen(across, row_bytes)
 
     levels = {}
@@ -158,22 +140,36 @@ def _levels(
     return levels, across
 
 
-def _access(
-    number: int, takes: Mapping[Span, int], cast: Cast, offsets: list[int], moves: bool
-) -> Access:
-    """Adds the offsets of the operand's rows to `offsets`, if it has more than one row."""
+def _tile(cast: Cast, choice: Choice, along: Span, across: Span) -> tuple[Tile, list[int]]:
+    """The tile, and the offsets of its operands' rows."""
+    takes = dict(choice.takes)
+    while takes and not any(next(reversed(takes)).operands):
+        takes.popitem()  # So that more shapes share a tile.
+    accesses, offsets = [], list[int]()
+    for number, term in enumerate(cast.terms):
+        slot_steps, row_length, rows = operand_slots(takes, number)
+        accesses.append(
+            Access(
+                slot_steps=slot_steps,
+                row_length=row_length,
+                first_entry=len(offsets) if len(rows) > 1 else None,
+                moves_along=choice.updates_operands or along.operands[number] != 0,
+                moves_across=across.operands[number] != 0,
+            )
+        )
+        offsets += [row * term.dtype.itemsize for row in rows]
+    return Tile(choice.shape, cast, tuple(takes.values()), tuple(accesses)), offsets
+
+
+def operand_slots(takes: Mapping[Span, int], number: int) -> tuple[tuple[int, ...], int, list[int]]:
+    """An operand's `slot_steps` and `row_length` in a tile, and where each row starts."""
     varying = [span for span, take in takes.items() if take > 1 and span.operands[number]]
-    slot_steps, slot_count, row_length = {}, 1, 1
-    row_steps: list[range] = []
+    slot_steps, row_length, rows = {}, 1, [0]
     for span in sorted(varying, key=lambda span: abs(span.operands[number])):
         stride, take = span.operands[number], takes[span]
-        if stride == row_length and not row_steps:
+        slot_steps[span] = row_length * len(rows)
+        if stride == row_length and len(rows) == 1:
             row_length *= take
         else:
-            stride *= cast.terms[number].dtype.itemsize
-            row_steps.append(range(0, take * stride, stride))
-        slot_steps[span] = slot_count
-        slot_count *= take
-    first_entry = len(offsets) if row_steps else None
-    offsets += grid(row_steps) if row_steps else []
-    return Access(tuple(slot_steps.get(span, 0) for span in takes), row_length, first_entry, moves)
+            rows = grid([rows, range(0, take * stride, stride)])
+    return tuple(slot_steps.get(span, 0) for span in takes), row_length, rows
