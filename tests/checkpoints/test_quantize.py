@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,8 @@ from tests.checkpoints.reference import (
 )
 from tests.files.samples import INDEX, contents, normal
 from tests.support.schemes import quantized
-from tilecast._checkpoints import cluster, job
+from tilecast._checkpoints import cluster, job, work
+from tilecast._checkpoints.quantized import decoding
 from tilecast._version import __version__
 
 # Each as it is typed, and what it comes to for a bfloat16 model.
@@ -246,22 +248,36 @@ def test_a_shard_travels_to_a_worker_whole(tilecast, monkeypatch):
     assert contents(Path("out-back")) == contents(Path("local-back"))
 
 
-WITH_A_REPORT = """
-import atexit, sys, tracemalloc
+@pytest.mark.extended
+@pytest.mark.parametrize("line", ["quantize in new --scheme nvfp4", "dequantize int8 new"])
+def test_no_whole_tensor_is_held(tilecast, monkeypatch, line):
+    monkeypatch.setattr(decoding, "_BAND_VALUES", 1 << 16)
+    monkeypatch.setattr(work, "_MOST_THREADS", 2)
+    values = np.tile(weight(64, 4096), (32, 1))
+    save("in", [{WEIGHT: values}])
+    tilecast("quantize in int8 --scheme int8_channel")
+    tilecast(line.replace("new", "warm"))  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        tilecast(line)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 1 << 17 < peak < values.nbytes / 3
+
+
+WITH_ITS_MODULES = """
+import atexit, sys
 from tilecast._cli.main import main
-tracemalloc.start()
-atexit.register(lambda: print(tracemalloc.get_traced_memory()[1], "torch" in sys.modules))
+atexit.register(lambda: print(*sys.modules))
 main()
 """
 
 
 @pytest.mark.extended
-def test_neither_command_imports_torch_or_holds_a_whole_tensor(tmp_path):
-    values = np.tile(weight(64, 4096), (192, 1))
-    save(tmp_path / "0", [{WEIGHT: values}])
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TILECAST_THREADS": "2"}
-    for line in ("quantize 0 1 --scheme nvfp4", "dequantize 1 2"):
-        command = [sys.executable, "-c", WITH_A_REPORT, *line.split()]
-        printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-        peak, has_torch = printed.split()[-2:]
-        assert int(peak) < values.nbytes / 2 and has_torch == "False"
+@pytest.mark.parametrize("words", [["quantize", "--scheme", "mxfp4"], ["dequantize"]])
+def test_neither_torch_nor_what_is_slow_to_load_is_imported(tmp_path, words):
+    command = [sys.executable, "-c", WITH_ITS_MODULES, *words, DATA / "ct_nvfp4", tmp_path]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    loaded = set(subprocess.check_output(command, env=environment, text=True).split())
+    assert loaded & {"numpy", "torch", "ml_dtypes", "fastapi"} == {"numpy"}
