@@ -195,3 +195,26 @@ def test_no_temporary_is_of_the_tensors_size(name, monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < source.nbytes / 4
     finally:
         tracemalloc.stop()
+
+
+def test_an_array_has_one_4_bit_value_to_a_byte_after_an_offset_too(backend):
+    codes = np.uint8([99, 1, 2, 3, 15, 8, 0, 99])
+    options = {"src_dtype": "int4", "dst_dtype": "int8", "src_offset": 1, "backend": backend}
+    assert tilecast.transform(codes, src_shape=6, **options).tolist() == [1, 2, 3, -1, -8, 0]
+    error = refusal("size_mismatch", tilecast.transform, codes, src_shape=12, **options)
+    assert "int4_x2" in error.hint
+
+
+def test_data_with_gaps_may_have_the_shape_of_its_rows_but_no_other():
+    formats = "NHWC:pitch=48", "NHWC"
+    for shape in ((2, 48), (1, 2, 16, 3), (1, 96)):
+        result = tilecast.transform(ROWS.reshape(shape), *formats, src_shape=IMAGE.shape)
+        assert_same_bits(result, IMAGE)
+    planar = ROWS.reshape(3, 2, 16)
+    refusal("shape_mismatch", tilecast.transform, planar, *formats, src_shape=IMAGE.shape)
+
+
+def test_a_plan_for_frames_of_any_size_takes_one_without_its_batch_axis():
+    plan = tilecast.plan("NHWC", "NCHW", src_dtype="uint8", src_shape=(1, -1, -1, 3))
+    assert_same_bits(plan(IMAGE[0]), IMAGE.transpose(0, 3, 1, 2))
+    assert "(1,2,5,3)" in refusal("shape_mismatch", tilecast.transform, IMAGE[0], "NHWC").hint

@@ -183,6 +183,7 @@ def test_an_unknown_scheme_has_suggestions(name, suggestions):
         (X, "nvfp4", {"global_scale": 0}, "global_scale"),
         (X, "nvfp4", {"global_scale": [1, 2]}, "global_scale"),
         (X, "nvfp4", {"scale_format": "NCHW"}, "scale_format"),
+        (X, "nvfp4", {"dst_format": ["ba"]}, "dst_format"),
         (X, "nvfp4", {"threads": 0}, "threads"),
     ],
 )
@@ -210,3 +211,38 @@ def test_an_empty_matrix():
     q = tilecast.quantize(np.empty((0, 64), "float32"), "nvfp4")
     assert (q.values.shape, q.scale.shape) == ((0, 32), (0, 4))
     assert tilecast.dequantize(q, dst_dtype="float16").shape == (0, 64)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("held", "wanted"), [("ba", "FRACTAL_NZ"), ("FRACTAL_NZ", "ba")])
+def test_a_plain_order_counts_beside_a_matrix_format(held, wanted):
+    x = weights((5, 40))
+    q = tilecast.quantize(x, "nvfp4", dst_format=held, backend=None)
+    result = tilecast.dequantize(q, dst_dtype="float32", dst_format=wanted)
+    assert_same_bits(result, layouts.layout(wanted, 32).pack(quantized(x, "nvfp4").real))
+
+
+def test_scales_for_columns_are_not_taken_for_those_of_rows():
+    arrays = {"values": np.ones((2, 2), "int8"), "scheme": "int8_channel"}
+    assert real(scale=np.float64([1, 2]), **arrays) == [1, 1, 2, 2]
+    assert refusal("shape_mismatch", real, scale=[[1.0, 2.0]], **arrays).expected == [2, 1]
+
+
+def test_bytes_are_not_taken_for_numbers():
+    pairs = np.uint8([[0x72]])
+    error = refusal("invalid_request", real, values=pairs, scale=[[127]], scheme="mxfp4")
+    assert error.parameter == "scale"
+    error = refusal("invalid_request", real, values=pairs.view("i1"), scale=1, scheme="int4_group")
+    assert error.parameter == "values"
+
+
+def test_unsigned_zero_points_beside_signed_codes_bring_a_warning():
+    with pytest.warns(tilecast.TilecastWarning, match="zero_point is 11"):
+        real(values=np.uint8([[0x72]]), scale=1, zero_point=np.uint8([[11]]), scheme="int4_group")
+
+
+def test_values_with_gaps_need_their_logical_shape():
+    q = tilecast.quantize(X, "mxfp4", dst_format="ND:align=64")
+    arrays = {"values": q.values, "scale": q.scale, "scheme": "mxfp4", "format": q.format}
+    assert "logical_shape" in refusal("unresolved_shape", real, **arrays).hint
+    assert real(**arrays, logical_shape=X.shape) == X.ravel().tolist()

@@ -189,3 +189,61 @@ def test_likely_mistakes_bring_a_warning(options, code):
     with pytest.warns(tilecast.TilecastWarning) as seen:
         floats(IMAGE, "NHWC", **options)
     assert [(each.message.code, each.filename) for each in seen] == [(code, __file__)]
+
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def test_a_mean_for_values_up_to_one_on_bytes_brings_a_warning_whose_hint_works():
+    with pytest.warns(tilecast.TilecastWarning, match="src_scale=1/255") as seen:
+        floats(IMAGE, "NHWC", **IMAGENET)
+    assert [each.message.code for each in seen] == ["unit_range_mean"]
+    result = floats(IMAGE, "NHWC", src_scale="1/255", **IMAGENET)
+    assert_same_bits(result, scaled(IMAGE, "float32", src_scale=1 / 255, **IMAGENET).values)
+    refusal("invalid_request", floats, src_scale="1/0")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("array", "options"),
+    [
+        (IMAGE, {**IMAGENET, "src_scale": 1}),
+        (IMAGE, {"mean": 0, "std": 1}),
+        (IMAGE, {"mean": (0.5, 0.5, 2), "std": 0.5}),
+        (IMAGE, {"mean": 0.5, "std": 255}),
+        (IMAGE.astype("float16"), IMAGENET),
+    ],
+)
+def test_other_means_bring_none(array, options):
+    expected = scaled(array, "float32", **options).values
+    assert_same_bits(floats(array, "NHWC", **options), expected)
+
+
+@pytest.mark.parametrize(
+    "options", [{"src_scale": [[[[1, 2, 3]]]]}, {"src_scale": [1, 2, 3], "scale_axis": 3}]
+)
+def test_scales_for_the_last_stored_axis_are_never_taken_for_w_in_silence(options):
+    assert "scale_axis=C" in refusal("shape_mismatch", floats, IMAGE, "NHWC", **options).hint
+    with pytest.warns(tilecast.TilecastWarning, match="C for the last stored axis"):
+        floats(IMAGE[:, :, :3], "NHWC", **options)
+
+
+def test_onnxs_axis_and_block_size_get_the_block_that_means_the_same():
+    x, scale = np.ones((4, 3), "int8"), np.float32([[1, 2, 3], [4, 5, 6]])
+    error = refusal("shape_mismatch", floats, x, src_scale=scale, scale_axis=0, scale_block=2)
+    assert "scale_block=2,1." in error.hint
+    assert_same_bits(floats(x, src_scale=scale, scale_block="2,1"), scale.repeat(2, axis=0))
+
+
+def test_an_index_is_refused_where_groups_may_or_may_not_count_as_an_axis():
+    x = noise((2, 3, 4, 1, 5), "int8")
+    error = refusal("invalid_request", tilecast.transform, x, "goihw:groups=2", flip=1)
+    assert error.parameter == "flip"
+    assert_same_bits(tilecast.transform(x, "goihw:groups=2", flip="I"), x[:, :, ::-1])
+
+
+def test_flips_that_would_take_millions_of_steps_are_refused_when_planned():
+    scale = np.ones((2,) * 12, "float32")
+    ends = {"src_dtype": "int8", "dst_dtype": "int8", "src_shape": (5,) * 12}
+    options = {"src_scale": scale, "dst_scale": scale, "scale_block": (3,) * 12, "flip": range(12)}
+    assert refusal("too_large", tilecast.plan, **ends, **options).limit == 5

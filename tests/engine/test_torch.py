@@ -172,3 +172,11 @@ def test_a_tracer_that_cannot_see_the_work_is_refused(torch, tracer):
 def test_a_strict_export_says_that_tilecast_is_the_cause(torch):
     with pytest.raises(RuntimeError, match="tilecast cannot be part of a graph"):
         export(torch, torch.ones(2, 3, 4, 5), strict=True)
+
+
+@pytest.mark.filterwarnings("error::tilecast.TilecastWarning")
+def test_a_transposed_view_of_pairs_brings_a_warning(torch):
+    pairs = torch.full((2, 3), 0x72, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    assert tilecast.transform(pairs, "ab", "ba", dst_dtype="float32")[:, 0].tolist() == [1, 6] * 3
+    with pytest.warns(tilecast.TilecastWarning, match="transposed view"):
+        tilecast.transform(pairs.t(), dst_dtype="float32")

@@ -49,3 +49,9 @@ def test_links(page):
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-").lower() for text in headings]
         assert anchor in ("", *anchors), name
+
+
+def test_every_warning_is_listed():
+    sources = (path.read_text("utf-8") for path in ROOT.glob("service/**/*.py"))
+    issued = set(re.findall(r'TilecastWarning\(\s*"(\w+)"', "".join(sources)))
+    assert set(dict(first_column(section("docs/errors.md", "Warnings")))) == issued

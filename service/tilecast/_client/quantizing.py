@@ -15,7 +15,7 @@ from tilecast._engine.values import ValuesLike
 from tilecast._errors import TilecastError
 from tilecast._formats import quantized
 from tilecast._quantization import planning
-from tilecast._quantization.dequantize import plan_dequantize
+from tilecast._quantization.dequantize import check_codes, plan_dequantize
 from tilecast._quantization.quantize import given_global_scale, weights_dtype
 from tilecast._quantization.quantized import Quantized
 from tilecast._quantization.schemes import Scheme
@@ -90,7 +90,7 @@ def dequantize(
     backend: str,
 ) -> Any:
     conversion, operands = plan_dequantize(q, dst_dtype, dst_format)
-    warnings = conversion.warnings + operands.warnings
+    warnings = (*operands.warnings, *check_codes(q, conversion, operands))
     warn_caller(warnings)
     arrays, storage = arrays_like(q.values), conversion.transfer.dst_storage
     with arrays.current():

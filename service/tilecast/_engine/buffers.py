@@ -43,12 +43,12 @@ def as_source(
                 f"Its strides are followed, so {transfer.src_side.layout.name} is enough.",
             )
         array = array.copy(order="C")
-    if holding == "bytes":
+    if holding in ("bytes", "raw"):
         flat = array.reshape(-1).view(np.uint8)
-        array = flat[source_bytes(transfer, offset, flat.size)]
-        return Buffer(
-            array if _is_aligned(array, transfer, storage.dtype, arrays) else array.copy()
-        )
+        array = flat[source_bytes(transfer, offset, flat.size, raw=holding == "raw")]
+        if not _is_aligned(array, transfer, storage.dtype, arrays):
+            array = array.copy()
+        return Buffer(array, raw_access(transfer.src_dtype) if holding == "raw" else AS_DESCRIBED)
     if holding == "words":
         rows = array.reshape(in_words(storage.shape)).view(np.uint8)
         array = rows[..., : storage.shape[-1] if storage.shape else 1]

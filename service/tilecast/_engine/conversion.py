@@ -9,7 +9,7 @@ import numpy as np
 from tilecast._engine.buffers import raw_access
 from tilecast._engine.fitting import holding, request_for_array
 from tilecast._engine.ranges import HOST_BAND
-from tilecast._errors import invalid_parameter
+from tilecast._errors import TilecastError, invalid_parameter
 from tilecast._executable import Executable
 from tilecast._planner.request import Request, describing
 from tilecast._planner.steps import AS_DESCRIBED, Access, lower
@@ -86,7 +86,7 @@ def conversion_for_array(request: Request, shape: Shape, dtype: np.dtype[Any]) -
     try:
         conversion = require_known(conversion_for(request_for_array(request, shape, dtype)))
         holding(conversion.transfer, request.src_offset, shape, dtype, "src_shape is")
-    except Exception:
+    except TilecastError:
         with describing(request._replace(src_dtype=request.src_dtype or dtype.name)):
             raise
     return conversion
@@ -105,6 +105,6 @@ def require_known(conversion: Conversion) -> Conversion:
                 next(name for name, shape in shapes.items() if UNKNOWN in (shape or ())),
                 f"The unpadded shape {show_shape(conversion.src.logical_shape)} has an unknown "
                 "extent.",
-                "Only a plan takes -1; to convert data, give every extent.",
+                "To convert data, give every extent. Flat or padded data does not show them.",
             )
     return conversion

@@ -8,6 +8,8 @@ import numpy as np
 from tilecast._dtypes import is_bytes_of, stored_dtype
 from tilecast._errors import TilecastError, invalid_parameter
 from tilecast._layouts.parse import parse_format
+from tilecast._layouts.placement import c_strides
+from tilecast._layouts.storage import row_dimension
 from tilecast._planner.request import Request
 from tilecast._planner.transfer import Transfer
 from tilecast._shapes import (
@@ -24,7 +26,8 @@ from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.dtypes import DType
 
 # An array holds the storage's elements; or rows of them in 32-bit words; or is just its bytes.
-Holding = Literal["elements", "words", "bytes"]
+# Raw bytes are a file's or a body's, where even a 4-bit dtype without `_x2` has two to a byte.
+Holding = Literal["elements", "words", "bytes", "raw"]
 
 
 def request_for_array(request: Request, shape: Shape, dtype: np.dtype[Any]) -> Request:
@@ -42,6 +45,9 @@ def request_for_array(request: Request, shape: Shape, dtype: np.dtype[Any]) -> R
         stored = shape
     elif _has_same_elements(shape, stated):
         stored = stated
+    elif UNKNOWN in stated and shapes_agree(squeezed(stated), shape):
+        extents = iter(shape)
+        stored = tuple(1 if extent == 1 else next(extents) for extent in stated)
     else:
         raise _wrong_shape(stated, shape, src_dtype, "src_shape is")
     return request._replace(src_dtype=src_dtype.name, src_shape=stored)
@@ -79,8 +85,10 @@ def holding(
             "Leave it out, or pass the whole buffer as a one-dimensional array.",
         )
     if offset is not None or storage.pitches or is_bytes_of(src_dtype, dtype):
-        source_bytes(transfer, offset, math.prod(shape) * dtype.itemsize)
-        if len(shape) > 1 and not storage.pitches:
+        source_bytes(transfer, offset, math.prod(shape) * dtype.itemsize, raw=False)
+        if storage.pitches:
+            _check_pitch_of_rows(shape, dtype.itemsize, transfer)
+        elif len(shape) > 1:
             _check_bytes_of_rows(shape, storage.shape, src_dtype)
         return "bytes"
     if dtype.itemsize == storage.dtype.itemsize:
@@ -111,14 +119,31 @@ def _check_bytes_of_rows(shape: Shape, stored: Shape, dtype: DType) -> None:
         )
 
 
+def _check_pitch_of_rows(shape: Shape, itemsize: int, transfer: Transfer) -> None:
+    """Data with gaps may have a shape, if that steps from row to row or from plane to plane."""
+    storage, extents = transfer.src_storage, squeezed(shape)
+    if len(extents) < 2 or 0 in extents or extents == squeezed(storage.shape):
+        return
+    rows = row_dimension(transfer.src_side.layout, len(storage.shape), "src_format")
+    pitches = {stride * storage.dtype.itemsize for stride in storage.strides[: rows + 1]}
+    if pitches.isdisjoint(stride * itemsize for stride in c_strides(extents)):
+        raise shape_mismatch(
+            f"The data has the shape {show_shape(shape)}, which is not that of the rows of "
+            f"{show_shape(transfer.src.shape)} as {transfer.src.format}.",
+            storage.array_shape,
+            shape,
+            "Check the order of the axes. If the bytes do lie as the format says, pass them flat.",
+        )
+
+
 def in_words(shape: Shape) -> Shape:
     return (*shape[:-1], ceil_div(shape[-1] if shape else 1, 4))
 
 
-def source_bytes(transfer: Transfer, offset: int | None, nbytes: int) -> slice:
-    """Where the source lies among `nbytes` raw bytes. It may lack the gap after its last row."""
+def source_bytes(transfer: Transfer, offset: int | None, nbytes: int, *, raw: bool = True) -> slice:
+    """Where the source lies among `nbytes` bytes. It may lack the gap after its last row."""
     storage, source = transfer.src_storage, transfer.src
-    most = source.nbytes or 0
+    most = (source.nbytes or 0) if raw else storage.size * storage.dtype.itemsize
     least = storage.span * storage.dtype.itemsize if storage.pitches else most
     start = offset or 0
     if start + least <= nbytes and (offset is not None or nbytes <= most):
@@ -128,14 +153,19 @@ def source_bytes(transfer: Transfer, offset: int | None, nbytes: int) -> slice:
         what += f" as {source.format}"
     shorter = f", or {least} without its last gap" if least < most else ""
     after = f" after a src_offset of {offset}" if offset else ""
+    hint = "Check the shape and the dtype."
+    if storage.pitches:
+        hint = (
+            "Check the shape, and the format's options: they count bytes, except for w_stride. "
+            "An array that has a shape and strides of its own needs no such option."
+        )
+    elif storage.dtype.bits == 4 and not raw:
+        hint = _one_to_a_byte(storage.dtype)
     raise TilecastError(
         "size_mismatch",
         f"{what} takes {most} bytes{shorter}{after}, but there are {nbytes}.",
         component="raw",
-        hint="Check the shape, and the format's options: they count bytes, except for w_stride. "
-        "An array that has a shape and strides of its own needs no such option."
-        if storage.pitches
-        else "Check the shape and the dtype.",
+        hint=hint,
         expected=start + most,
         actual=nbytes,
     )
@@ -145,10 +175,14 @@ def _wrong_shape(expected: Shape, actual: Shape, dtype: DType, claim: str) -> Ti
     detail = f"The data has the shape {show_shape(actual)}, but {claim} {show_shape(expected)}."
     hint = None
     if dtype.bits == 4:
-        hint = (
-            "In an array, each 4-bit value takes a whole byte. If yours has two to a byte, its "
-            f"dtype is {dtype.name}_x2."
-        )
+        hint = _one_to_a_byte(dtype)
     elif dtype.single:
         hint = "Shapes count values, two of which share each byte along the last axis."
     return shape_mismatch(detail, expected, actual, hint)
+
+
+def _one_to_a_byte(dtype: DType) -> str:
+    return (
+        "In an array, each 4-bit value takes a whole byte. If yours has two to a byte, its "
+        f"dtype is {dtype.name}_x2."
+    )

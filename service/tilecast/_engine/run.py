@@ -18,9 +18,17 @@ from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import Request, describing
 from tilecast._shapes import show_shape
-from tilecast._warnings import warn_caller
+from tilecast._warnings import TilecastWarning, warn_caller
 from tilecast_kernels.dtypes import DTYPES
 from tilecast_kernels.threads import thread_limit
+
+_TRANSPOSED_PAIRS = TilecastWarning(
+    "transposed_pairs",
+    "This float4_e2m1fn_x2 tensor is a transposed view. Its pairs are read along its last axis, "
+    "but they were most likely packed along another.",
+    "Pass the tensor as it was packed, and transpose with formats such as ab and ba. If the "
+    "pairs do run along the last axis, view the tensor as uint8.",
+)
 
 
 class _Call(NamedTuple):
@@ -160,10 +168,17 @@ def _convert(conversion: Conversion, call: _Call) -> tuple[Any, Outcome]:
 def _source(conversion: Conversion, call: _Call) -> buffers.Buffer:
     transfer, offset, array = conversion.transfer, conversion.request.src_offset, call.array
     if call.src_raw:
-        source = buffers.as_source(array, "bytes", transfer, offset, call.arrays)
-        return source._replace(access=buffers.raw_access(transfer.src_dtype))
+        return buffers.as_source(array, "raw", transfer, offset, call.arrays)
     held = holding(transfer, offset, array.shape, call.dtype, "the plan is for")
+    # Pairs that come in a dtype of their own, as torch's do, have a named field.
+    if call.dtype.names and transfer.src_dtype.single and _is_transposed(array):
+        warn_caller([_TRANSPOSED_PAIRS])
     return buffers.as_source(array, held, transfer, offset, call.arrays)
+
+
+def _is_transposed(array: Any) -> bool:
+    strides = [stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1]
+    return array.itemsize in strides[:-1]
 
 
 def _in_place(view: Any, conversion: Conversion, call: _Call) -> buffers.Buffer | None:

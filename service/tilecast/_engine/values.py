@@ -20,6 +20,12 @@ ValuesLike = Any
 _OTHER_PARAMETERS = tuple(name for name in PARAMETERS if name not in VALUE_PARAMETERS)
 _FLOAT64 = DTYPES["float64"]
 _WHOLE = ("int", "uint")
+_UNIT_RANGE = TilecastWarning(
+    "unit_range_mean",
+    "mean and std lie between 0 and 1, but the uint8 source runs from 0 to 255, and no src_scale "
+    "brings it into their range.",
+    "Give src_scale=1/255. If they are meant for these values as they are, give src_scale=1.",
+)
 
 
 class Value(NamedTuple):
@@ -126,10 +132,15 @@ def value_of_array(
 def _numbers_in(text: str, parameter: str) -> float | list[float]:
     words = text.strip().strip("()[]").replace(",", " ").split()
     try:
-        numbers = [float(word) for word in words]
-    except ValueError:
+        numbers = [_number_in(word) for word in words]
+    except (ValueError, ZeroDivisionError):
         raise _not_numbers(quote(text), parameter) from None
     return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _number_in(word: str) -> float:
+    numerator, is_fraction, denominator = word.partition("/")
+    return float(numerator) / float(denominator) if is_fraction else float(word)
 
 
 def _from_numbers(given: Any, parameter: str) -> Value:
@@ -146,7 +157,7 @@ def _not_numbers(shown: str, parameter: str) -> TilecastError:
     return invalid_parameter(
         parameter,
         f"{parameter} is {shown}, which is not a real number or a list of them.",
-        "Write it like 0.5 or 0.5,0.25,0.125, or give an array.",
+        "Write it like 0.5, 1/255 or 0.5,0.25,0.125, or give one array.",
     )
 
 
@@ -164,8 +175,10 @@ def check_values(transfer: Transfer, values: Values) -> Operands:
             _check_divisor(value, role)
         if role.endswith("zero_point") and not value.on_gpu:
             end = transfer.src_dtype if role == "src_zero_point" else transfer.dst_dtype
-            warnings += _check_zero_point(value, role, value_dtype(end))
+            warnings += check_zero_point(value, role, value_dtype(end))
         checked[role] = value
+    if transfer.src_dtype.name == "uint8" and _is_for_unit_range(checked):
+        warnings.append(_UNIT_RANGE)
     return Operands(checked, tuple(warnings))
 
 
@@ -189,7 +202,19 @@ def _check_divisor(value: Value, role: Role) -> None:
         )
 
 
-def _check_zero_point(value: Value, role: Role, end: DType) -> list[TilecastWarning]:
+def _is_for_unit_range(values: Values) -> bool:
+    """Whether the source meets, unscaled, a mean and a std like ImageNet's 0.485 and 0.229."""
+    if "src_scale" in values or "mean" not in values or "std" not in values:
+        return False
+    pair = values["mean"], values["std"]
+    if any(value.on_gpu or not value.bits.size or value.numbers.item(0) > 1 for value in pair):
+        return False
+    numbers = np.concatenate([value.numbers.astype(np.float32).ravel() for value in pair])
+    # A mean of 0 and a std of 1 suit any range.
+    return bool(((numbers >= 0) & (numbers <= 1)).all() and (numbers % 1).any())
+
+
+def check_zero_point(value: Value, role: str, end: DType) -> list[TilecastWarning]:
     if end.kind not in _WHOLE or value.dtype == end or not value.bits.size:
         return []
     points = value.numbers if value.dtype.in_numpy else value.numbers.astype(np.float32)

@@ -52,7 +52,7 @@ def storage_of(layout: Layout, dtype: DType, stored: Shape, parameter: str) -> S
             f"{layout.text} counts bytes, and {dtype.name} does not say how many a row takes.",
             f"Use {dtype.name}_x2, which has two values to a byte and starts each row on a byte.",
         )
-    rows = _row_dimension(layout, len(stored), parameter)
+    rows = row_dimension(layout, len(stored), parameter)
     if UNKNOWN in shape[rows + 1 :]:
         return Storage(element, shape)
     pitch = _pitch(layout, dtype, stored, rows, parameter)
@@ -74,7 +74,7 @@ def halve_last(shape: Shape) -> Shape:
     return (*shape[:-1], ceil_div(shape[-1], 2))
 
 
-def _row_dimension(layout: Layout, stored_rank: int, parameter: str) -> int:
+def row_dimension(layout: Layout, stored_rank: int, parameter: str) -> int:
     """The stored extent that counts rows; -1 for a vector, which is one row."""
     if layout.row_dimension is not None:
         return layout.row_dimension

@@ -158,6 +158,8 @@ def _rank_hint(layout: Layout, stored: Shape, parameter: str) -> str:
         return f"If the tensor is not plain {layout.name}, name its format."
     if len(stored) == 1 and parameter == "src_shape":
         return f"For flat data, give src_shape, in the order of {layout.name}."
+    if len(stored) == len(layout.axes) - 1 and layout.pattern.startswith("n "):
+        return f"For a batch of one, give {parameter} as {show_shape((1, *stored))}. {_EVERY_AXIS}"
     return _EVERY_AXIS
 
 

@@ -4,6 +4,7 @@ Callers count axes in the source's logical shape, here called the frame.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilecast._errors import TilecastError, invalid_parameter
@@ -12,13 +13,23 @@ from tilecast._layouts.tags import WEIGHT_LETTERS
 from tilecast._planner.axes import Side
 from tilecast._planner.parameters import AxisName, as_text
 from tilecast._planner.request import GivenValue, Request
-from tilecast._shapes import UNKNOWN, Shape, product, shape_mismatch, shapes_agree, show_shape
+from tilecast._shapes import (
+    UNKNOWN,
+    Shape,
+    product,
+    shape_mismatch,
+    shapes_agree,
+    show_shape,
+    squeezed,
+)
 from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.casts.policy import Role, Term
 from tilecast_kernels.dtypes import DTYPES, DType
 
 # Up to this many host values are converted to the working dtype, so that they share kernels.
 _FEW_VALUES = 4096
+# Flipping an axis whose last block of scales is short multiplies the steps by up to four.
+_MOST_RAGGED_FLIPS = 5
 
 
 class Operand(NamedTuple):
@@ -60,10 +71,21 @@ class Frame(NamedTuple):
                 return "".join(own[k] for k in side.order or ()) if is_stored_order else own
         return ""
 
+    @property
+    def shown_letters(self) -> str:
+        return self.letters(named=True).upper() or self.letters(named=False)
+
     def axis(self, name: AxisName, parameter: str) -> int:
         rank = len(self.shared_shape)
         named, generic = self.letters(named=True), self.letters(named=False)
         if isinstance(name, int):
+            if self.src.layout.groups and named.startswith("gn") and not self.src.splits_groups:
+                raise invalid_parameter(
+                    parameter,
+                    f"{parameter} is the index {name}, but {self.src.layout.text} can count G "
+                    "and N as one axis or as two.",
+                    f"Give one of the letters {', '.join(self.shown_letters)}.",
+                )
             if -rank <= name < rank:
                 return name % rank
         elif name in generic:
@@ -71,7 +93,7 @@ class Frame(NamedTuple):
         elif (letter := name.lower().translate(WEIGHT_LETTERS)) in named:
             return named.index(letter)
         indexes = f"an index from 0 to {rank - 1}" if rank else "no axis at all"
-        letters = ", ".join(named.upper() or generic)
+        letters = ", ".join(self.shown_letters)
         raise invalid_parameter(
             parameter,
             f"{parameter} is {name}, but the logical shape {show_shape(self.shape)} has no such "
@@ -82,15 +104,28 @@ class Frame(NamedTuple):
         )
 
     def describe(self) -> str:
-        letters = self.letters(named=True).upper() or self.letters(named=False)
-        order = f", in the order {', '.join(letters)}" if letters else ""
+        order = f", in the order {', '.join(self.shown_letters)}" if self.shown_letters else ""
         return f"the logical shape {show_shape(self.shape)}{order}"
 
 
-def resolve_flips(request: Request, frame: Frame) -> tuple[int, ...]:
+def resolve_flips(request: Request, frame: Frame, operands: Sequence[Operand]) -> tuple[int, ...]:
     axes = [frame.axis(name, "flip") for name in request.flip or ()]
     if len(set(axes)) < len(axes):
         raise invalid_parameter("flip", f"flip {as_text(request.flip)} names an axis twice.")
+    ragged = {
+        axis
+        for operand in operands
+        for axis in axes
+        if operand.shape[axis] > 1 and frame.shape[axis] % operand.blocks[axis]
+    }
+    if len(ragged) > _MOST_RAGGED_FLIPS:
+        raise TilecastError(
+            "too_large",
+            f"flip reverses {len(ragged)} axes that each end in a short block of scales; the "
+            f"limit is {_MOST_RAGGED_FLIPS}.",
+            hint="Scale in one call, and flip in another.",
+            limit=_MOST_RAGGED_FLIPS,
+        )
     return tuple(sorted(axes))
 
 
@@ -128,11 +163,14 @@ def _along(value: GivenValue, frame: Frame, axis: int | None, what: str) -> tupl
     count = math.prod(value.shape)
     if axis is not None and count != 1 and frame.shape[axis] not in (count, UNKNOWN):
         extent = frame.shape[axis]
+        other_axes = _axes_that_fit(count, frame) if what == "scale_axis" else ""
         raise shape_mismatch(
             f"{value.role} has {count} values, but {what} has {extent} in {frame.describe()}.",
             (extent,),
             value.shape,
-            f"Give one number, or {extent} of them.",
+            f"That count fits {other_axes}."
+            if other_axes
+            else f"Give one number, or {extent} of them.",
         )
     return _each_or_all(tuple(count if k == axis else 1 for k in range(len(frame.shape))), frame)
 
@@ -167,7 +205,7 @@ def _for_each_group(
     if len(given) == 1 and axis is not None and (block is None or given[0] == frame.shape[axis]):
         return _along(value, frame, axis, "scale_axis")
     if block is not None:
-        return _in_blocks(value, frame, block)
+        return _in_blocks(value, frame, block, axis)
     if len(given) == 1 and rank > 1:
         raise _which_axis(value, frame)
     fitting = zip(given, frame.shape, strict=False)
@@ -176,8 +214,17 @@ def _for_each_group(
     return _each_or_all(given, frame)
 
 
-def _in_blocks(value: GivenValue, frame: Frame, block: Shape) -> tuple[Shape, Shape]:
+def _in_blocks(
+    value: GivenValue, frame: Frame, block: Shape, axis: int | None
+) -> tuple[Shape, Shape]:
     given, leading = value.shape, len(frame.shape) - len(block)
+    hint = (
+        "scale_block has an extent for each of the last axes: 1 for a scale at every index, and "
+        "-1 for one that the whole axis shares."
+    )
+    if len(block) == 1 and axis is not None and axis < leading:  # As ONNX's axis and block_size.
+        along = as_text((*block, *[1] * (leading - axis)))
+        hint = f"scale_axis does not move blocks. For blocks along it, give scale_block={along}."
     if len(given) == len(frame.shape):  # An axis that the block leaves out may share its scales.
         block = (*(UNKNOWN if count == 1 else 1 for count in given[:leading]), *block)
     else:
@@ -190,8 +237,7 @@ def _in_blocks(value: GivenValue, frame: Frame, block: Shape) -> tuple[Shape, Sh
             f"{frame.describe()} take {show_shape(expected)}.",
             expected,
             given,
-            "scale_block has an extent for each of the last axes: 1 for a scale at every index, "
-            "and -1 for one that the whole axis shares.",
+            hint,
         )
     blocks = (max(n, 1) if b == UNKNOWN else b for b, n in zip(block, frame.shape, strict=True))
     return expected, tuple(blocks)
@@ -203,16 +249,19 @@ def _block_count(extent: int, block: int) -> int:
     return UNKNOWN if extent == UNKNOWN else ceil_div(extent, block)
 
 
+def _axes_that_fit(count: int, frame: Frame) -> str:
+    names = zip(frame.shown_letters or range(len(frame.shape)), frame.shape, strict=True)
+    return " or ".join(f"scale_axis={name}" for name, extent in names if extent == count)
+
+
 def _which_axis(value: GivenValue, frame: Frame) -> TilecastError:
-    letters = frame.letters(named=True).upper() or frame.letters(named=False)
     count = value.shape[0]
-    fitting = [letters[k] if letters else k for k, n in enumerate(frame.shape) if n == count]
-    ways = " or ".join(f"scale_axis={name}" for name in fitting)
+    ways = _axes_that_fit(count, frame)
     return invalid_parameter(
         "scale_axis",
         f"{value.role} has {count} values, and the axis that they run along is never guessed.",
         f"In {frame.describe()}, that count fits {ways}."
-        if fitting
+        if ways
         else f"No axis of {frame.describe()} has that extent. Give scale_axis and a value for "
         "each of its indexes, or scale_block and a value for each block.",
     )
@@ -221,11 +270,14 @@ def _which_axis(value: GivenValue, frame: Frame) -> TilecastError:
 def _neither_each_nor_all(value: GivenValue, frame: Frame) -> TilecastError:
     counts = value.shape if len(value.shape) == len(frame.shape) else frame.shape
     expected = tuple(1 if count == 1 else n for count, n in zip(counts, frame.shape, strict=True))
+    hint = f"Each extent must be 1 or full, as in {show_shape(expected)}."
+    if len(extents := squeezed(value.shape)) == 1 and (ways := _axes_that_fit(extents[0], frame)):
+        hint = f"For one at each index of an axis, give a flat list with {ways}."
     return shape_mismatch(
         f"{value.role} has the shape {show_shape(value.shape)}, which does not fit "
         f"{frame.describe()}.",
         expected,
         value.shape,
-        f"Each extent must be 1 or full, as in {show_shape(expected)}. If blocks share a scale, "
-        "give their extents as scale_block; they are never worked out from the shapes.",
+        f"{hint} If blocks share a scale, give their extents as scale_block; they are never "
+        "worked out from the shapes.",
     )

@@ -21,6 +21,7 @@ from tilecast_kernels.casts.policy import Role
 from tilecast_kernels.dtypes import DTYPES, DType
 
 _SHOWN_NAME = 64
+_AS_TWO_FLOATS = "A complex value is two floats: view one as the other, with a last axis of 2."
 READING = "read the request"
 
 
@@ -145,7 +146,7 @@ def read_dtypes(request: Request) -> tuple[DType | None, DType | None]:
             "unsupported_transfer",
             f"There is no cast from {src.name} to {dst.name}: complex casts only to complex.",
             operation=f"cast {src.name} to {dst.name}",
-            hint="A complex value is two floats: view one as the other, with a last axis of 2.",
+            hint=_AS_TWO_FLOATS,
             alternatives=[name for name, dtype in DTYPES.items() if _castable(src, dtype)],
         )
     check_choice("rounding", request.rounding, ROUNDINGS)
@@ -188,9 +189,7 @@ def _check_values(request: Request, dst: DType | None) -> None:
         )
     if dst.kind == "complex":
         raise invalid_parameter(
-            roles[0],
-            f"{roles[0]} is for real values, and these are {dst.name}.",
-            "A complex value is two floats: view one as the other, with a last axis of 2.",
+            roles[0], f"{roles[0]} is for real values, and these are {dst.name}.", _AS_TWO_FLOATS
         )
     if "dst_zero_point" in roles and value_dtype(dst).kind not in ("int", "uint"):
         raise invalid_parameter(

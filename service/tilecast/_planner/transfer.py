@@ -133,7 +133,7 @@ def resolve(request: Request) -> Transfer:
             cast,
             checks_range=overflow == "error" and not cast.is_move,
             operands=operands,
-            flips=resolve_flips(request, frame) if request.flip else (),
+            flips=resolve_flips(request, frame, operands) if request.flip else (),
         )
         _ = transfer.src, transfer.dst  # Their size checks belong to planning.
         return transfer

@@ -9,28 +9,47 @@ from tilecast._warnings import TilecastWarning
 
 
 def warnings_for(transfer: Transfer, request: Request) -> tuple[TilecastWarning, ...]:
-    src, dst = transfer.src_side.layout, transfer.dst_side.layout
-    return order_warnings(src, dst) + _last_axis_warnings(src, request)
+    src, dst = transfer.src_side, transfer.dst_side
+    found = order_warnings(src.layout, dst.layout) if src.order or dst.order else ()
+    return found + _last_axis_warnings(transfer, request)
 
 
-def _last_axis_warnings(src: Layout, request: Request) -> tuple[TilecastWarning, ...]:
-    """To a NumPy user, -1 is the array's last axis."""
-    if request.flip is None and request.scale_axis is None:
-        return ()
-    named = {"flip": request.flip or (), "scale_axis": (request.scale_axis,)}
-    parameter = next((name for name, axes in named.items() if -1 in axes), None)
-    if parameter is None or not _reorders(src) or src.stored_order[-1] == len(src.axes) - 1:
+def _last_axis_warnings(transfer: Transfer, request: Request) -> tuple[TilecastWarning, ...]:
+    """To a NumPy user, the last axis is the array's, and not the logical shape's."""
+    src = transfer.src_side.layout
+    if not (request.flip or request.values) or not _reorders(src):
         return ()
     names = src.axis_names(0)
+    last, last_stored = names[-1], names[src.stored_order[-1]]
+    if last == last_stored or not (fact := _use_of_last_axis(transfer, request)):
+        return ()
     return (
         TilecastWarning(
             "axis_order",
-            f"In {parameter}, -1 is {names[-1]}: indexes count the axes in the order "
-            f"{', '.join(names)}, not as {src.name} stores them.",
-            f"Give the letter: {names[src.stored_order[-1]]} for the last stored axis, or "
-            f"{names[-1]} to keep this meaning.",
+            f"{fact} {last}: axes are counted in the order {', '.join(names)}, not as {src.name} "
+            "stores them.",
+            f"Name the axis by its letter, with any scales as a flat list: {last_stored} for the "
+            f"last stored axis, or {last} to keep this meaning.",
         ),
     )
+
+
+def _use_of_last_axis(transfer: Transfer, request: Request) -> str | None:
+    if -1 in (request.flip or ()):
+        return "In flip, -1 is"
+    if request.scale_axis == -1:
+        return "In scale_axis, -1 is"
+    # The other uses are refused, unless the two last axes happen to be equally long.
+    *leading, extent = transfer.frame.shape
+    if not transfer.src_side.layout.named or extent == 1 or extent != transfer.src.shape[-1]:
+        return None
+    if request.scale_axis == len(leading):
+        return f"In scale_axis, {len(leading)} is"
+    along_last = (*[1] * len(leading), extent)
+    for value in request.values:
+        if value.shape == along_last and value.role not in ("mean", "std"):
+            return f"{value.role} runs along"
+    return None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tilecast._arrays import arrays_like
 from tilecast._dispatch import BackendChoice
 from tilecast._dtypes import DTypeLike, dtype_spelling
 from tilecast._engine.conversion import Conversion, conversion_for, conversion_for_array
 from tilecast._engine.run import execute, using_threads
-from tilecast._engine.values import Operands, Value, read_value, value_of_array
+from tilecast._engine.values import Operands, Value, check_zero_point, read_value, value_of_array
 from tilecast._errors import doing, invalid_parameter, quote
 from tilecast._planner.request import Request, value_dtype
 from tilecast._quantization import planning
@@ -39,11 +41,27 @@ def dequantize(
     backend: BackendChoice = "auto",
     threads: int | None = None,
 ) -> Any:
-    """The real values, worked out in float32 and rounded once; plain, unless `dst_format` says."""
+    """The real values, each rounded once; plain, unless `dst_format` says otherwise."""
     with doing("dequantize"), using_threads(threads):
         conversion, operands = plan_dequantize(q, dst_dtype, dst_format)
-        warn_caller(conversion.warnings + operands.warnings)
+        warn_caller((*operands.warnings, *check_codes(q, conversion, operands)))
         return execute(conversion, q.values, out, backend, operands=operands)[0]
+
+
+def check_codes(q: Quantized, conversion: Conversion, operands: Operands) -> list[TilecastWarning]:
+    """What only the data of another tool's arrays shows. That on a GPU is not looked at."""
+    dtype, arrays = value_dtype(conversion.transfer.src_dtype), arrays_like(q.values)
+    if dtype.name == "int8" and parse_scheme(q.scheme).dtype.bits == 4 and not arrays.on_gpu:
+        codes = arrays.view(q.values, "values")
+        # Up to 15, since unsigned codes come out right with their own zero points.
+        if codes.size and (codes.min() < -8 or codes.max() > 15):
+            raise invalid_parameter(
+                "values",
+                "values is int8, which is read as one int4 to a byte, but some do not fit in one.",
+                "If there are two to a byte, low nibble first, view the array as uint8.",
+            )
+    point = operands.values.get("src_zero_point")
+    return [] if point is None or point.on_gpu else check_zero_point(point, "zero_point", dtype)
 
 
 def plan_dequantize(
@@ -99,12 +117,10 @@ def _values(q: Quantized, scheme: Scheme, groups: Groups) -> dict[Role, Value]:
     values: dict[Role, Value] = {"src_scale": _scale(q.scale, scheme)}
     _check_shape(values["src_scale"], "scale", q, groups)
     if q.zero_point is not None:
-        values["src_zero_point"] = _narrowed(read_value(q.zero_point, "zero_point"))
+        values["src_zero_point"] = _read(q.zero_point, "zero_point")
         _check_shape(values["src_zero_point"], "zero_point", q, groups)
     if scheme.global_scale:
-        value = values[scheme.global_scale.role] = _narrowed(
-            read_value(q.global_scale, "global_scale")
-        )
+        value = values[scheme.global_scale.role] = _read(q.global_scale, "global_scale")
         if value.bits.size != 1:
             detail = f"global_scale has {value.bits.size} values, and {scheme.name} has one."
             raise shape_mismatch(detail, (), value.bits.shape)
@@ -125,24 +141,36 @@ def _scale(scale: Any, scheme: Scheme) -> Value:
     is_bytes = str(getattr(scale, "dtype", "")).endswith(("uint8", "V1"))
     if is_bytes and scheme.scale_dtype.itemsize == 1:
         return value_of_array(scale, "scale", scheme.scale_dtype)
-    return _narrowed(read_value(scale, "scale"))
+    value = _read(scale, "scale")
+    is_numbers = not hasattr(scale, "dtype")
+    if is_numbers and scheme.scale_dtype.itemsize == 1 and np.asarray(scale).dtype.kind == "i":
+        raise invalid_parameter(
+            "scale",
+            f"scale is whole numbers, which may be the bytes of {scheme.scale_dtype.name} or the "
+            "scales themselves.",
+            "Give bytes as a uint8 array, and scales as floats.",
+        )
+    return value
 
 
-def _narrowed(value: Value) -> Value:
-    """Python's numbers, as the float32 that the arithmetic is done in."""
+def _read(given: Any, name: str) -> Value:
+    """Python's numbers, and other 64-bit ones, become the float32 that a file of them holds."""
+    value = read_value(given, name)
     if value.dtype.itemsize < 8 or value.on_gpu:
         return value
     single = planning.GLOBAL_SCALE_DTYPE
-    return Value(value.numbers.astype(single.numpy).view(single.raw), single)
+    with np.errstate(over="ignore"):
+        return Value(value.numbers.astype(single.numpy).view(single.raw), single)
 
 
 def _check_shape(value: Value, name: str, q: Quantized, groups: Groups) -> None:
     shape, wanted = value.bits.shape, groups.stored_shape
     # Tools give swizzled scales all sorts of shapes, so a flat array is never taken for plain ones.
     is_swizzled = groups.layout is not None and groups.layout.blocked
-    if (is_swizzled and value.bits.size == math.prod(wanted)) or squeezed(shape) == squeezed(
-        wanted
-    ):
+    if shape == wanted or (is_swizzled and value.bits.size == math.prod(wanted)):
+        return
+    # With the same rank, a 1 in another place means another axis: [1, K] is not [N, 1].
+    if len(shape) != len(wanted) and squeezed(shape) == squeezed(wanted):
         return
     raise shape_mismatch(
         f"{name} has the shape {show_shape(shape)}, but {q.scheme} gives a tensor of the shape "

@@ -83,8 +83,9 @@ def check_rank(shape: Shape, least: int) -> None:
 
 def with_named_axes(format_: str | None, rank: int, parameter: str) -> str:
     """Against ND, a plain order such as `ba` would be ignored."""
-    is_plain = format_ is None or parse_format(format_, parameter).text == "ND"
-    return GENERIC_AXES[:rank] if is_plain or format_ is None else format_
+    if format_ is None or parse_format(format_, parameter).text == "ND":
+        return GENERIC_AXES[:rank]
+    return format_
 
 
 def format_of(conversion: Conversion, dst_format: str | None) -> str:
@@ -131,12 +132,15 @@ def finding_one_scale(rule: ScaleRule, shape: Shape, dtype: DType) -> Transfer:
 @functools.lru_cache(maxsize=_CACHED)
 def dequantizing(base: Conversion, groups: Groups, terms: tuple[Term, ...]) -> Conversion:
     """`base` converts the values alone."""
-    shape = base.transfer.frame.shape
+    transfer, shape = base.transfer, base.transfer.frame.shape
     operands = [
         _for_all(shape, role, dtype) if role.startswith("global") else groups.operand(role, dtype)
         for role, dtype in terms
     ]
-    return Conversion(base.request, _with_operands(base.transfer, operands))
+    # The logical shape is known, so even a matrix format such as FRACTAL_NZ honours `ba`.
+    src, dst = (side._replace(order=None) for side in (transfer.src_side, transfer.dst_side))
+    transfer = dataclasses.replace(transfer, src_side=src, dst_side=dst, shared_shape=shape)
+    return Conversion(base.request, _with_operands(transfer, operands))
 
 
 def _for_all(shape: Shape, role: Role, dtype: DType) -> Operand:

@@ -14,6 +14,7 @@ from tilecast._engine.run import execute, out_of_memory, transform_tensor, using
 from tilecast._engine.values import Operands, Value, Values, ValuesLike, read_value
 from tilecast._errors import doing, invalid_parameter
 from tilecast._executable import Executable
+from tilecast._layouts.parse import parse_format
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import Request
 from tilecast._planner.steps import Access, lower_finding
@@ -51,6 +52,10 @@ def quantize(
     with doing("quantize"), using_threads(threads):
         parsed = parse_scheme(scheme)
         check_choice("backend", backend, BACKEND_CHOICES)
+        backend = backend or "auto"
+        for parameter, text in (("dst_format", dst_format), ("scale_format", scale_format)):
+            if text is not None:  # Before they are keys of a cache.
+                parse_format(text, parameter)
         arrays = arrays_like(array)
         with arrays.current():
             return _quantize(array, parsed, dst_format, scale_format, global_scale, backend, arrays)
@@ -131,7 +136,7 @@ def _as_weights(tensor: Any, backend: str, arrays: Arrays) -> tuple[Any, DType]:
 
 
 def given_global_scale(given: ValuesLike, scheme: Scheme) -> Any:
-    """The bits of one float32, on the host or where they were."""
+    """The bits of one float32, on the host."""
     if given is None:
         return None
     if scheme.global_scale is None:

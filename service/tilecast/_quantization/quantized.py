@@ -19,8 +19,8 @@ from tilecast_kernels.dtypes import DType
 class Quantized:
     """What `quantize` returns and `dequantize` takes. It can also hold another tool's arrays.
 
-    `logical_shape` is needed only where `values` does not show it: in a blocked `format`, or
-    where packed rows do not fill their last byte or word.
+    `logical_shape` is needed only where `values` does not show it: in a `format` with blocks or
+    gaps, or where packed rows do not fill their last byte or word.
     """
 
     values: Any
@@ -49,7 +49,8 @@ class Quantized:
 
 
 def _shape_of(quantized: Quantized, scheme: Scheme) -> Shape:
-    if parse_format(quantized.format, "format").blocked:
+    layout = parse_format(quantized.format, "format")
+    if layout.blocked or any(layout.gaps):
         raise TilecastError(
             "unresolved_shape",
             f"{quantized.format} does not record the unpadded shape.",
