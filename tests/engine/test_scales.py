@@ -247,3 +247,8 @@ def test_flips_that_would_take_millions_of_steps_are_refused_when_planned():
     ends = {"src_dtype": "int8", "dst_dtype": "int8", "src_shape": (5,) * 12}
     options = {"src_scale": scale, "dst_scale": scale, "scale_block": (3,) * 12, "flip": range(12)}
     assert refusal("too_large", tilecast.plan, **ends, **options).limit == 5
+
+
+def test_a_letter_that_names_two_axes_is_refused():
+    assert refusal("invalid_request", floats, IMAGE, "NHWC", "abcd", flip="c").parameter == "flip"
+    assert floats(IMAGE, "NHWC", "abcd", flip="C")[0, :, 0, 0].tolist() == [3, 2, 1]

@@ -209,7 +209,7 @@ def _is_for_unit_range(values: Values) -> bool:
     pair = values["mean"], values["std"]
     if any(value.on_gpu or not value.bits.size or value.numbers.item(0) > 1 for value in pair):
         return False
-    numbers = np.concatenate([value.numbers.astype(np.float32).ravel() for value in pair])
+    numbers = np.concatenate([value.numbers.astype(np.float64).ravel() for value in pair])
     # A mean of 0 and a std of 1 suit any range.
     return bool(((numbers >= 0) & (numbers <= 1)).all() and (numbers % 1).any())
 

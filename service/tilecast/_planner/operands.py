@@ -65,10 +65,11 @@ class Frame(NamedTuple):
         """Those of the frame's axes, from the first side that has letters of this kind."""
         for side in (self.src, self.dst):
             layout = side.layout
-            if not layout.positional and layout.named == named:
-                own = layout.axes[side.splits_groups :]
-                is_stored_order = side is self.dst and side.order is not None
-                return "".join(own[k] for k in side.order or ()) if is_stored_order else own
+            if layout.positional or layout.named != named:
+                continue
+            if side is self.dst and side.order:  # The source is positional, so they lie as stored.
+                return "".join(layout.axes[k] for k in side.order)
+            return layout.axes.removeprefix("g") if side.splits_groups else layout.axes
         return ""
 
     @property
@@ -89,6 +90,13 @@ class Frame(NamedTuple):
             if -rank <= name < rank:
                 return name % rank
         elif name in generic:
+            if name in named and named.index(name) != generic.index(name):
+                raise invalid_parameter(
+                    parameter,
+                    f"In {parameter}, {name} may be the tag's axis {name} or the other format's "
+                    f"{name.upper()}, which is another axis.",
+                    f"Give {name.upper()}, or for the tag's axis the index {generic.index(name)}.",
+                )
             return generic.index(name)
         elif (letter := name.lower().translate(WEIGHT_LETTERS)) in named:
             return named.index(letter)

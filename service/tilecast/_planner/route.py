@@ -72,7 +72,7 @@ class Route:
         return self._passes
 
     def finding(self, src_strides: Shape | None) -> Pass:
-        """For a plain source."""
+        """The pass that only finds the scales of a plain source, and writes nothing else."""
         transfer = self._transfer
         read = self._unfolded(src_strides)
         self._place_operands(set(), set())
@@ -113,6 +113,7 @@ class Route:
         return _Buffer(name, place(first, strides).permuted(side.order), side.splits_groups)
 
     def _place_operands(self, src_flips: set[int], dst_flips: set[int]) -> None:
+        """Spread each over the shared shape, reversed along the axes in which its end is."""
         frame = self._transfer.frame
         for operand in self._transfer.operands:
             values = _Buffer(operand.role, place_operand(operand).permuted(frame.src.order))
@@ -144,7 +145,7 @@ class Route:
         if self._add(plain, write, cast, operands, most):
             return
         result = self._plain(write)
-        self._add(plain, self._joined(result), cast, operands, math.inf)
+        self._add(plain, self._joined(result), cast, operands, math.inf)  # Plain tensors always do.
         self._move(result, write, cast.dst)
 
     def _move(self, read: _Buffer, write: _Buffer, dtype: DType) -> None:
@@ -159,6 +160,7 @@ class Route:
         operands: Sequence[_Buffer] = (),
         most: float = 1,
     ) -> bool:
+        """Add one trip of at most `most` pieces. False, with nothing added, where there is none."""
         buffers = (read, write, *operands)
         groups = self._groups if read.is_split or write.is_split else None
         aligned = [b.placement if b.is_split else b.placement.split_first(groups) for b in buffers]

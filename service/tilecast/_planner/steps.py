@@ -71,12 +71,9 @@ def lower_finding(transfer: Transfer, src: Access = AS_DESCRIBED) -> Program:
 def lower_in_bands(transfer: Transfer, src: Access, size: int) -> list[Band]:
     """For a dense result that is wanted only about `size` values at a time."""
     passes = _passes(transfer, src, AS_DESCRIBED)
-    if len(passes) > 1:
-        return [
-            Band(
-                program_of(passes), {}, math.prod(transfer.dst.shape) * transfer.dst_dtype.itemsize
-            )
-        ]
+    if len(passes) > 1:  # Only a lone pass can be cut.
+        nbytes = math.prod(transfer.dst.shape) * transfer.dst_dtype.itemsize
+        return [Band(program_of(passes), {}, nbytes)]
     cut = []
     for step in (band.step for band in bands(passes[0], size)):
         slots = (step.src, step.dst or DST, *step.operands)
@@ -105,7 +102,7 @@ def _packed_span(transfer: Transfer, strides: Shape | None) -> int:
 def _packing(
     transfer: Transfer, src_strides: Shape | None, dst: Access, src_packed: bool
 ) -> list[Pass]:
-    """Straight into the result where every pass can work on pairs."""
+    """Straight into the result where every pass can work on pairs, and else through scratch."""
     storage = transfer.dst_storage
     strides = _value_strides(storage, transfer.dst_dtype, dst)
     direct = [
@@ -116,11 +113,11 @@ def _packing(
     ]
     if all(direct):
         return [each for each in direct if each]
-    if strides is not None:
-        passes = Route(transfer).passes(
-            src_strides, _in_nibbles(c_strides(storage.shape)), nibbles.UNPACKED
-        )
+    if strides is not None:  # Each row starts a byte.
+        dense_rows = _in_nibbles(c_strides(storage.shape))
+        passes = Route(transfer).passes(src_strides, dense_rows, nibbles.UNPACKED)
         return nibbles.writing_nibbles(passes, storage.shape, dst.strides or storage.strides)
+    # All the values are one run, which a zero may have to complete.
     passes = Route(transfer).passes(src_strides, None, nibbles.UNPACKED)
     count = math.prod(transfer.dst.shape)
     if count % 2:
@@ -129,6 +126,7 @@ def _packing(
 
 
 def _gap_passes(storage: Storage, dtype: DType) -> Iterator[Pass]:
+    """Zero what each stored axis leaves of the stride of the one outside it."""
     shape, strides = (1, *storage.shape, 1), (storage.size, *storage.strides, 1)
     for inner in range(1, len(shape)):
         used = shape[inner] * strides[inner]
@@ -155,16 +153,18 @@ def _as_halves(whole: Part) -> Part:
 
 def _with_finding(passes: list[Pass], transfer: Transfer, strides: Shape | None) -> list[Pass]:
     """A pass that meets every group whole finds the scales as it goes."""
-    route = Route(transfer)
-    padding = [
-        Pass(
-            zeros(grid.stored_shape, grid.stored_strides), move(operand.dtype), "src", operand.role
-        )
-        for operand in transfer.operands
-        if math.prod((grid := place_operand(operand)).shape) < grid.size
-    ]
+    padding = list(_scale_padding(transfer))
     scaling = [each for each in passes if each.operands]
     if len(scaling) == 1 and scaling[0].src == "src":
         fused = scaling[0]._replace(rule=transfer.rule)
         return [*padding, *(fused if each.operands else each for each in passes)]
-    return [*padding, route.finding(strides), *passes]
+    return [*padding, Route(transfer).finding(strides), *passes]
+
+
+def _scale_padding(transfer: Transfer) -> Iterator[Pass]:
+    """Scales that are found into a padded layout start as zeros."""
+    for operand in transfer.operands:
+        grid = place_operand(operand)
+        if math.prod(grid.shape) < grid.size:
+            everything = zeros(grid.stored_shape, grid.stored_strides)
+            yield Pass(everything, move(operand.dtype), "src", operand.role)

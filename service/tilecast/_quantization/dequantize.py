@@ -15,7 +15,7 @@ from tilecast._errors import doing, invalid_parameter, quote
 from tilecast._planner.request import Request, value_dtype
 from tilecast._quantization import planning
 from tilecast._quantization.planning import Groups
-from tilecast._quantization.quantized import Quantized, held_dtype
+from tilecast._quantization.quantized import Quantized, held_dtype, shape_and_dtype
 from tilecast._quantization.schemes import Scheme, parse_scheme
 from tilecast._shapes import shape_mismatch, show_shape, squeezed
 from tilecast._tracing import uncompiled
@@ -76,16 +76,12 @@ def plan_dequantize(
         )
     scheme, shape = parse_scheme(q.scheme), q.logical_shape or ()
     planning.check_rank(shape, 1)
-    arrays = arrays_like(q.values)
-    with arrays.current():
-        array = arrays.view(q.values, "values")
-        own = arrays.dtype_of(q.values, array)
+    held_shape, own = shape_and_dtype(q.values)
     src_format = planning.with_named_axes(q.format, len(shape), "format")
     src_dtype = held_dtype(scheme, own).name
-    packing = Request(
-        planning.with_named_axes(None, len(shape), ""), src_format, src_dtype, None, shape
-    )
-    stored = conversion_for(packing).dst
+    # The values' stored shape is the one that the logical shape packs to.
+    plain = planning.with_named_axes(None, len(shape), "format")
+    stored = conversion_for(Request(plain, src_format, src_dtype, src_shape=shape)).dst
     request = Request(
         stored.format,
         planning.with_named_axes(dst_format, len(shape), "dst_format"),
@@ -94,7 +90,7 @@ def plan_dequantize(
         stored.shape,
         logical_shape=shape,
     )
-    base = conversion_for_array(request, array.shape, own)
+    base = conversion_for_array(request, held_shape, own)
     if value_dtype(base.transfer.dst_dtype).format is None:
         raise invalid_parameter(
             "dst_dtype",
@@ -143,7 +139,7 @@ def _scale(scale: Any, scheme: Scheme) -> Value:
         return value_of_array(scale, "scale", scheme.scale_dtype)
     value = _read(scale, "scale")
     is_numbers = not hasattr(scale, "dtype")
-    if is_numbers and scheme.scale_dtype.itemsize == 1 and np.asarray(scale).dtype.kind == "i":
+    if is_numbers and scheme.scale_dtype.kind == "exponent" and np.asarray(scale).dtype.kind == "i":
         raise invalid_parameter(
             "scale",
             f"scale is whole numbers, which may be the bytes of {scheme.scale_dtype.name} or the "

@@ -57,12 +57,17 @@ def _shape_of(quantized: Quantized, scheme: Scheme) -> Shape:
             hint="Give logical_shape.",
             ranges={},
         )
-    arrays = arrays_like(quantized.values)
-    with arrays.current():
-        array = arrays.view(quantized.values, "values")
-        own = arrays.dtype_of(quantized.values, array)
+    held_shape, own = shape_and_dtype(quantized.values)
     request = Request(quantized.format, src_dtype=held_dtype(scheme, own).name)
-    return conversion_for_array(request, array.shape, own).src.logical_shape
+    return conversion_for_array(request, held_shape, own).src.logical_shape
+
+
+def shape_and_dtype(values: Any) -> tuple[Shape, Any]:
+    """As NumPy would give them, whichever library the array is of."""
+    arrays = arrays_like(values)
+    with arrays.current():
+        array = arrays.view(values, "values")
+        return array.shape, arrays.dtype_of(values, array)
 
 
 def held_dtype(scheme: Scheme, own: Any) -> DType:
