@@ -120,7 +120,7 @@ import os, sys, numpy, tilecast
 client = tilecast.Client(sys.argv[1])
 def port_used():
     client.transform(numpy.ones(3))
-    return client._transport.pool.pool.queue[-1].sock.getsockname()[1]
+    return client._transport._pool().idle[-1].sock.getsockname()[1]
 before = port_used()
 if os.fork() == 0:
     os._exit(port_used() == before)
@@ -141,7 +141,7 @@ def test_the_key_limits_and_a_connection_that_the_server_closed(monkeypatch):
         client = tilecast.Client(server.url + "/", api_key="k")
         assert refusal(client.transform, np.zeros(1 << 20)).limit == 1000
         client.transform(X)
-        idle = client._transport.pool.pool.queue[-1]
+        (idle,) = client._transport._pool().idle
         assert idle.sock.recv(1) == b""  # Waits for the server to drop it.
         np.testing.assert_array_equal(client.transform(X), X)
 

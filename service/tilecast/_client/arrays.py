@@ -48,7 +48,7 @@ class Landing:
         try:
             if out is None:
                 out = arrays.empty(shape, dtype)
-                view = arrays.view(out, "out")
+                view = out if type(out) is np.ndarray else arrays.view(out, "out")
             else:
                 view = check_out(out, inputs, shape, dtype, arrays)
             is_direct = view.flags.c_contiguous and not arrays.on_gpu

@@ -2,7 +2,6 @@
 
 import contextlib
 import ssl
-from collections.abc import Iterator
 
 from tilecast._client.reply import Reply
 from tilecast._errors import TilecastError, from_problem, quote, reissued
@@ -54,7 +53,7 @@ def _from_server(error: TilecastError) -> TilecastError:
 
 
 def no_answer(url: str, error: BaseException) -> TilecastError:
-    *_, cause = _causes(error)
+    cause = error.__cause__ or error  # urllib3 wraps what the system says of connecting.
     hint = _CHECK_ADDRESS
     if isinstance(cause, TimeoutError):
         hint = f"{hint} If it is only slow, raise timeout."
@@ -65,20 +64,6 @@ def no_answer(url: str, error: BaseException) -> TilecastError:
     elif isinstance(cause, PermissionError):
         hint = "This user may not connect. For a Unix socket, see the server's --uds-mode."
     return _failed(url, str(cause), hint)
-
-
-def is_timeout(error: BaseException) -> bool:
-    return any(isinstance(cause, TimeoutError) for cause in _causes(error))
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    """From urllib3's wrappers in to what the system said."""
-    yield error
-    if type(error).__module__.startswith("urllib3"):
-        for inner in (*error.args, error.__cause__):
-            if isinstance(inner, BaseException):
-                yield from _causes(inner)
-                return
 
 
 def _failed(url: str, reason: str, hint: str) -> TilecastError:

@@ -1,5 +1,6 @@
 """A transfer, planned here with the library's own checks, and put into the words of a request."""
 
+import functools
 import urllib.parse
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._engine.buffers import as_source
 from tilecast._engine.conversion import Conversion, conversion_for_array
 from tilecast._engine.run import readable
-from tilecast._engine.values import Value, Values, check_values
+from tilecast._engine.values import NO_OPERANDS, Value, Values, check_values
 from tilecast._planner.parameters import as_text, check_choice
 from tilecast._planner.request import Request, describing
 from tilecast._shapes import Shape
@@ -23,6 +24,7 @@ from tilecast_kernels.dtypes import DTYPES, DType
 
 # Six lists of this length still fit in the 8 KiB that proxies allow a request's first line.
 _MOST_NUMBERS_IN_QUERY = 32
+_CACHED_FORMS = 64
 
 
 class Form(NamedTuple):
@@ -31,9 +33,11 @@ class Form(NamedTuple):
     conversion: Conversion
     query: str
     dtype: DType  # That of the array which is sent.
-    carried: Values  # Those that go in the body.
-    warnings: tuple[TilecastWarning, ...]
     is_cut_out: bool  # Whether only the tensor's bytes are sent, out of a flat array.
+    result_shape: Shape
+    result_dtype: DType
+    warnings: tuple[TilecastWarning, ...]
+    carried: Values = NO_OPERANDS.values  # Those that go in the body.
 
 
 class Job(NamedTuple):
@@ -49,46 +53,66 @@ class Order:
         self, request: Request, values: Values, backend: str | None, carried: Collection[Role] = ()
     ) -> None:
         self._request, self._values, self._backend = request, values, backend
-        self._texts = numbers_as_text({r: v for r, v in values.items() if r not in carried})
-        self._carried = {role: value for role, value in values.items() if role not in self._texts}
+        texts = numbers_as_text({role: values[role] for role in values if role not in carried})
+        self._texts = tuple(texts.items())
+        self._carried = {role: values[role] for role in values if role not in texts}
         self._forms: dict[tuple[Shape, np.dtype[Any]], Form] = {}
 
     def job_for(self, tensor: Any, out: Any = None) -> Job:
         arrays = arrays_like(tensor)
+        if type(tensor) is np.ndarray and out is None:  # Among many small arrays, this is the rule.
+            form = self._forms.get((tensor.shape, tensor.dtype))
+            if form and not form.is_cut_out:
+                return Job(form, tensor, Landing(arrays, form.result_shape, form.result_dtype))
         with describing(self._request), arrays.current():
             array = arrays.view(readable(tensor) if self._request.src_dtype else tensor, "array")
             key = array.shape, arrays.dtype_of(tensor, array)
-            form = self._forms.get(key) or self._forms.setdefault(key, self._form_for(*key))
+            form = self._forms.get(key) or self._forms.setdefault(key, self._checked_form(*key))
             transfer, request = form.conversion.transfer, form.conversion.request
             with describing(request):
+                check_choice("backend", self._backend, BACKEND_CHOICES)
                 source = array
                 if form.is_cut_out:
-                    span = as_source(array, "bytes", transfer, request.src_offset, arrays)
-                    source = span.array
-                storage = transfer.dst_storage
-                landing = Landing(arrays, storage.array_shape, storage.dtype, out, [array])
+                    source = as_source(array, "bytes", transfer, request.src_offset, arrays).array
+                landing = Landing(arrays, form.result_shape, form.result_dtype, out, [array])
                 return Job(form, on_host(source), landing)
 
-    def _form_for(self, shape: Shape, own: np.dtype[Any]) -> Form:
-        conversion = conversion_for_array(self._request, shape, own)
-        transfer = conversion.transfer
-        with describing(conversion.request):
-            warnings = conversion.warnings + check_values(transfer, self._values).warnings
-            check_choice("backend", self._backend, BACKEND_CHOICES)
-        given = {**self._request.parameters, **self._texts, "src_dtype": conversion.src.dtype}
-        # Integers may be words, bytes or nibbles of the source's dtype, which the server must see.
-        dtype = DTYPES[own.name] if own.kind in "iu" else transfer.src_storage.dtype
-        is_cut_out = "src_offset" in given or transfer.src_storage.pitches is not None
-        if is_cut_out:
-            given.update(src_shape=conversion.src.shape, src_offset=0)
-            dtype = DTYPES["uint8"]
-        query = as_query({**given, "backend": self._backend})
-        return Form(conversion, query, dtype, self._carried, warnings, is_cut_out)
+    def _checked_form(self, shape: Shape, own: np.dtype[Any]) -> Form:
+        backend = "auto" if self._backend is None else str(self._backend)
+        form = _form_for(self._request, self._texts, backend, shape, own)
+        if not self._values:
+            return form
+        with describing(form.conversion.request):
+            operands = check_values(form.conversion.transfer, self._values)
+        return form._replace(warnings=form.warnings + operands.warnings, carried=self._carried)
+
+
+@functools.lru_cache(maxsize=_CACHED_FORMS)
+def _form_for(
+    request: Request,
+    texts: tuple[tuple[str, str], ...],
+    backend: str,
+    shape: Shape,
+    own: np.dtype[Any],
+) -> Form:
+    conversion = conversion_for_array(request, shape, own)
+    source, result = conversion.transfer.src_storage, conversion.transfer.dst_storage
+    given = {**request.parameters, **dict(texts), "src_dtype": conversion.src.dtype}
+    # Integers may be words, bytes or nibbles of the source's dtype, which the server must see.
+    dtype = DTYPES[own.name] if own.kind in "iu" else source.dtype
+    is_cut_out = request.src_offset is not None or source.pitches is not None
+    if is_cut_out:
+        given.update(src_shape=conversion.src.shape, src_offset=0)
+        dtype = DTYPES["uint8"]
+    query = as_query({**given, "backend": backend})
+    return Form(
+        conversion, query, dtype, is_cut_out, result.array_shape, result.dtype, conversion.warnings
+    )
 
 
 def as_query(parameters: Mapping[str, Any]) -> str:
     texts = {name: as_text(value) for name, value in parameters.items() if value is not None}
-    return urllib.parse.urlencode(texts, safe=",:")
+    return urllib.parse.urlencode(texts, safe=",:", errors="replace")
 
 
 def numbers_as_text(values: Values) -> dict[str, str]:

@@ -13,7 +13,7 @@ from tilecast._client.transport import Transport
 from tilecast._dtypes import DTypeLike, stored_dtype
 from tilecast._engine.values import ValuesLike
 from tilecast._errors import TilecastError
-from tilecast._formats import quantized
+from tilecast._formats import quantized, safetensors
 from tilecast._quantization import planning
 from tilecast._quantization.dequantize import check_codes, plan_dequantize
 from tilecast._quantization.quantize import given_global_scale, weights_dtype
@@ -60,11 +60,11 @@ def quantize(
 
 
 def _read_quantized(reply: Reply) -> Quantized:
-    header = reply.safetensors_header()
-    data = np.empty(header.nbytes, np.uint8).data
-    reply.read_into(data)
-    reply.expect_end()
     try:
+        header = safetensors.read_header(reply.safetensors_header())
+        data = np.empty(header.nbytes, np.uint8).data
+        reply.read_into(data)
+        reply.expect_end()
         return quantized.read(header, data)
     except TilecastError as error:
         raise Unexpected(f"cannot be read. {str(error).rstrip('.')}") from None

@@ -5,8 +5,6 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from urllib3 import BaseHTTPResponse
-
 from tilecast._errors import TilecastError
 from tilecast._formats import safetensors
 from tilecast._warnings import TilecastWarning, warning_from
@@ -22,17 +20,9 @@ class Unexpected(http.client.HTTPException):
 
 
 class Reply:
-    def __init__(self, response: BaseHTTPResponse) -> None:
+    def __init__(self, response: http.client.HTTPResponse) -> None:
         self.status, self.reason, self.headers = response.status, response.reason, response.headers
-        self._response = response
-        # urllib3's own `readinto` reads into new memory and then copies.
-        self._body: http.client.HTTPResponse = response._original_response  # type: ignore[attr-defined]
-
-    def close(self) -> None:
-        """The connection is kept only if all of the reply has been read."""
-        if not self._body.isclosed():
-            self._response.close()
-        self._response.release_conn()
+        self._body = response
 
     def read_into(self, memory: memoryview) -> None:
         filled = 0
@@ -49,11 +39,10 @@ class Reply:
         if self._body.read(1):
             raise Unexpected("is too long")
 
-    def safetensors_header(self) -> safetensors.Header:
+    def safetensors_header(self) -> bytes:
+        prefix = self._body.read(safetensors.PREFIX_SIZE)
         try:
-            prefix = self._body.read(safetensors.PREFIX_SIZE)
-            size = safetensors.header_size(prefix)
-            return safetensors.read_header(prefix + self._body.read(size - len(prefix)))
+            return prefix + self._body.read(safetensors.header_size(prefix) - len(prefix))
         except TilecastError:
             raise Unexpected from None
 
@@ -67,7 +56,7 @@ class Reply:
 
     def warnings_besides(self, known: Iterable[TilecastWarning]) -> list[TilecastWarning]:
         """Headers may shorten a warning or count the last few, so only codes are compared."""
-        if not (text := self.headers.get("Tensor-Warning")):
+        if not (text := ",".join(self.headers.get_all("Tensor-Warning", ()))):
             return []
         try:
             sent = [warning_from(document) for document in json.loads(f"[{text}]")]

@@ -1,6 +1,6 @@
 """Jobs on the wire: one as a `.npy`, and several or one with its scales as a safetensors file."""
 
-import operator
+import json
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,9 +15,15 @@ from tilecast._formats import safetensors
 from tilecast._formats.quantized import writable
 from tilecast._formats.safetensors import CODES, Entry
 from tilecast._warnings import TilecastWarning
-from tilecast_kernels.dtypes import DType
+from tilecast_kernels.dtypes import DTYPES
 
 _ROUTE = "/v1/transform"
+# What safetensors lacks, or would hold two to a byte, goes as unsigned, and the query names it.
+_CODES = {
+    name: CODES[name if name in CODES and dtype.bits > 4 else dtype.raw.name]
+    for name, dtype in DTYPES.items()
+    if dtype.itemsize <= 8
+}
 
 
 def send(transport: Transport, jobs: Sequence[Job]) -> list[TilecastWarning]:
@@ -50,45 +56,39 @@ def _unnamed(error: TilecastError) -> TilecastError:
 
 def can_share_a_request(job: Job) -> bool:
     """safetensors has no dtype as wide as complex128."""
-    return job.form.dtype.itemsize <= 8 and job.landing.dtype.itemsize <= 8
-
-
-def _code_of(dtype: DType) -> str:
-    """The query names what safetensors lacks, or would hold two to a byte."""
-    return CODES[dtype.name if dtype.name in CODES and dtype.bits > 4 else dtype.raw.name]
-
-
-def _arrays_of(jobs: Sequence[Job]) -> Iterator[tuple[str, DType, Array]]:
-    """The tensors come first, back to back, so that the server can convert many as one."""
-    for place, job in enumerate(jobs):
-        yield str(place), job.form.dtype, job.source
-    for place, job in enumerate(jobs):
-        for role, value in job.form.carried.items():
-            bits, dtype = writable(value)
-            yield f"{place}.{role}", dtype, bits
+    return job.form.dtype.name in _CODES and job.landing.dtype.name in _CODES
 
 
 def _as_safetensors(jobs: Sequence[Job]) -> list[Bytes]:
+    """The tensors come first, back to back, so that the server can convert many as one."""
+    arrays = [(str(place), job.form.dtype, job.source) for place, job in enumerate(jobs)]
+    for place, job in enumerate(jobs):
+        for role, value in job.form.carried.items():
+            bits, dtype = writable(value)
+            arrays.append((f"{place}.{role}", dtype, bits))
     entries, parts, end = [], [], 0
-    for name, dtype, array in _arrays_of(jobs):
-        entries.append(Entry(name, _code_of(dtype), array.shape, end, array.nbytes))
+    for name, dtype, array in arrays:
+        entries.append(Entry(name, _CODES[dtype.name], array.shape, end, array.nbytes))
         parts.append(bytes_of(array))
         end += array.nbytes
     return [safetensors.header_for(entries, {}), *parts]
 
 
 def _read_safetensors(reply: Reply, landings: Sequence[Landing]) -> None:
-    entries = reply.safetensors_header().entries
-    waiting = {str(place): landing for place, landing in enumerate(landings)}
-    if len(entries) != len(waiting):
-        raise Unexpected
-    for entry in sorted(entries, key=operator.attrgetter("start")):
-        landing = waiting.get(entry.name)
-        if landing is None or entry.shape != landing.shape:
+    """Every entry is known but for its place, which takes less time to check than any file."""
+    try:
+        fields = json.loads(reply.safetensors_header()[safetensors.PREFIX_SIZE :])
+        entries = [(fields[str(place)], landing) for place, landing in enumerate(landings)]
+        entries.sort(key=lambda pair: pair[0]["data_offsets"])
+        described = [(entry["dtype"], tuple(entry["shape"]), each) for entry, each in entries]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise Unexpected from None
+    for code, shape, landing in described:
+        if shape != landing.shape:
             raise Unexpected
-        if entry.code == _code_of(landing.dtype):
+        if code == _CODES[landing.dtype.name]:
             reply.read_into(landing.memory)
-        elif entry.code == CODES.get(landing.dtype.name):
+        elif (code, landing.dtype.name) == ("F4", "float4_e2m1fn"):
             _read_pairs(reply, np.frombuffer(landing.memory, np.uint8))
         else:
             raise Unexpected
