@@ -3,7 +3,10 @@
 import contextlib
 import http.client
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 
@@ -11,10 +14,12 @@ import httpx2
 import uvicorn
 
 from tilecast._http.app import create_app
-from tilecast._http.server import Server, listen
+from tilecast._http.listening import listen
+from tilecast._http.server import Server
 from tilecast._http.settings import Settings
 
 PATIENCE = 30  # Seconds; only a failing test waits this long.
+COMMAND = [sys.executable, "-m", "tilecast"]
 
 
 class Running:
@@ -68,6 +73,21 @@ def serving(*, plain=False, **settings):
         server.should_exit = True
         thread.join(PATIENCE)
         service.workers.shutdown()
+
+
+@contextlib.contextmanager
+def process(*flags, command=COMMAND, **variables):
+    """The process, its log so far, and its port."""
+    arguments = [*command, "serve", "--port", "0", *flags]
+    env = {**os.environ, **variables}
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=env) as server:
+        try:
+            log = [json.loads(server.stderr.readline())]
+            while "url" not in log[-1]:
+                log.append(json.loads(server.stderr.readline()))
+            yield server, log, int(log[-1]["url"].removeprefix("http://127.0.0.1:"))
+        finally:
+            server.kill()
 
 
 def wait_until(condition):

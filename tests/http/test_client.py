@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import tilecast
+from tests.http.proxies import forwarding
 from tests.http.servers import serving
 from tilecast._client import transport
 from tilecast._errors import to_problem
@@ -147,7 +148,7 @@ def test_the_key_limits_and_a_connection_that_the_server_closed(monkeypatch):
 
 
 @contextlib.contextmanager
-def answering(status, body, length=None):
+def answering(status, body, length=None, warning=None):
     """A server that gives one answer to everything, and the paths that it was asked for."""
     asked = []
 
@@ -158,6 +159,8 @@ def answering(status, body, length=None):
             self.send_response_only(status)
             self.send_header("Retry-After", "2")
             self.send_header("Content-Length", length or len(body))
+            if warning:
+                self.send_header("Tensor-Warning", warning)
             self.end_headers()
             self.wfile.write(body)
 
@@ -192,6 +195,34 @@ def test_a_reply_that_is_not_ours_is_never_a_result(server, fault):
         assert refusal(tilecast.Client(url).transform, X).code == "connection_failed"
 
 
+def test_a_warning_that_only_the_server_knows(server):
+    whole = server.transform(b"x", {"accept": "application/x-npy"}, src_dtype="u1", src_shape=1)
+    header = '{"code":"new","detail":"Caf\\u00e9, twice.","hint":"Look."}'
+    with (
+        answering(200, whole.content, warning=header) as (url, _),
+        pytest.warns(tilecast.TilecastWarning) as said,
+    ):
+        tilecast.Client(url).transform(np.uint8([1]))
+    assert [each.message.args for each in said] == [("new", "Café, twice.", "Look.")]
+
+
+def test_a_server_that_lacks_a_parameter_is_taken_for_an_older_one():
+    problem = b'{"code": "invalid_request", "component": "http", "detail": "No flip."}'
+    with answering(422, problem) as (url, _):
+        assert "older" in refusal(tilecast.Client(url).transform, X, flip=0).hint
+
+
+def test_a_proxy_is_used_only_where_it_is_named(server, monkeypatch):
+    with forwarding() as (proxy, heads):
+        monkeypatch.setenv("http_proxy", proxy)
+        tilecast.Client(server.url).transform(X)
+        assert not heads
+        with tilecast.Client(server.url, proxy=proxy.replace("//", "//me:p%40ss@")) as client:
+            np.testing.assert_array_equal(client.transform(X, "NCHW", "NHWC"), NHWC)
+    assert heads[0].startswith(f"POST {server.url}/v1/transform?")
+    assert "proxy-authorization: Basic bWU6cEBzcw==" in heads[0]
+
+
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
 def test_a_server_that_cannot_be_reached(listening):
     with socket.socket() as port:
@@ -204,7 +235,7 @@ def test_a_server_that_cannot_be_reached(listening):
 
 
 @pytest.mark.parametrize(
-    "url", ["localhost:8000", "ftp://localhost", "http://", "http://localhost:x"]
+    "url", ["localhost:8000", "ftp://localhost", "http://", "http://localhost:x", "unix://"]
 )
 def test_a_malformed_address(url):
     assert refusal(tilecast.Client, url).parameter == "url"
@@ -212,7 +243,15 @@ def test_a_malformed_address(url):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("timeout", 0), ("timeout", "3"), ("retries", None), ("api_key", b"k"), ("api_key", "a\nb")],
+    [
+        ("timeout", 0),
+        ("timeout", "3"),
+        ("retries", None),
+        ("api_key", b"k"),
+        ("api_key", "a\nb"),
+        ("proxy", "localhost:1"),
+        ("ca_file", "ca.pem"),
+    ],
 )
 def test_a_bad_option(name, value):
     assert refusal(tilecast.Client, **{name: value}).parameter == name

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import json
-import os
 import resource
 import signal
 import socket
@@ -14,28 +13,11 @@ import httpx2
 import pytest
 from typer.testing import CliRunner
 
-from tests.http.servers import PATIENCE, Upload, copy_of, wait_until
+from tests.http.servers import COMMAND, PATIENCE, Upload, copy_of, process, wait_until
 from tilecast import TilecastError
 from tilecast._cli import doctor, main
 from tilecast._cli.serve import command_with_flags
 from tilecast._http.settings import Settings, read_settings, usable_memory
-
-COMMAND = [sys.executable, "-m", "tilecast"]
-
-
-@contextlib.contextmanager
-def process(*flags, command=COMMAND, **variables):
-    """The process, its log so far, and its port."""
-    arguments = [*command, "serve", "--port", "0", *flags]
-    env = {**os.environ, **variables}
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=env) as server:
-        try:
-            log = [json.loads(server.stderr.readline())]
-            while "url" not in log[-1]:
-                log.append(json.loads(server.stderr.readline()))
-            yield server, log, int(log[-1]["url"].removeprefix("http://127.0.0.1:"))
-        finally:
-            server.kill()
 
 
 def status(port, path):

@@ -67,12 +67,15 @@ def test_large_requests_leave_room_for_small_ones(release):
         release.set()
 
 
-def test_work_stops_when_its_client_leaves_whether_running_or_queued(release):
+@pytest.mark.parametrize("resets", [True, False])
+def test_work_stops_when_its_client_leaves_whether_running_or_queued(release, resets):
     with serving() as server:
         count = server.service.workers.threads_per_lane + 1
         with contextlib.ExitStack() as stack:
             for _ in range(count):
-                stack.enter_context(start_copy(server, 2 * MB)).socket.setsockopt(*RESET_ON_CLOSE)
+                upload = stack.enter_context(start_copy(server, 2 * MB))
+                if resets:
+                    upload.socket.setsockopt(*RESET_ON_CLOSE)
             wait_until(lambda: server.metric("waiting_for_worker_requests") == 1)
         server.wait_until_idle()
         labels = {"route": "/v1/transform", "status": "499", "code": "disconnected"}

@@ -156,7 +156,7 @@ def test_a_crash_shows_an_id_and_only_the_log_has_the_cause(server, monkeypatch,
 
 def test_docs_need_nothing_from_outside(server):
     links = re.findall(r"(?:src|href)=\"([^\"]+)\"", server.get("/docs").text)
-    assert len(links) >= 2 and all(link.startswith("/static/") for link in links)
+    assert len(links) >= 2 and all(link.startswith("./static/") for link in links)
     assert all(server.get(link).status_code == 200 for link in links)
 
 

@@ -99,6 +99,10 @@ def test_a_npy_that_arrives_a_few_bytes_at_a_time(server):
         (saved(X), "application/json", "x-npy"),
         (saved(X), "application/octet-stream", "octet-stream"),
         (saved(X), "application/octet-stream, application/x-npy", "x-npy"),
+        (saved(X), "application/x-npy;q=0", "octet-stream"),
+        (saved(X), "application/x-npy;q=0.5, */*", "octet-stream"),
+        (X.tobytes(), "application/x-npy;q=0.5, application/*", "octet-stream"),
+        (X.tobytes(), "application/x-npy;q=0.5, */*;q=0.1", "x-npy"),
         (saved(X), "application/x-npy;q=0.2, application/octet-stream;q=0.5", "octet-stream"),
     ],
 )
@@ -172,12 +176,11 @@ def test_a_malformed_npy(server, body, code, in_chunks):
 @pytest.mark.parametrize(
     ("encoding", "body"),
     [
-        ("br", bytes(12)),
         ("gzip", bytes(12)),
         ("gzip", gzip.compress(bytes(12))[:-3]),
         ("gzip", gzip.compress(bytes(12)) + b"more"),
     ],
-    ids=["unknown", "not compressed", "cut short", "surplus"],
+    ids=["not compressed", "cut short", "surplus"],
 )
 def test_a_body_that_does_not_expand(server, encoding, body):
     reply = server.transform(body, {"content-encoding": encoding}, **X_QUERY)

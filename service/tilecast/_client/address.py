@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 import urllib.parse
+from pathlib import Path
 from typing import Any
 
 import urllib3
@@ -43,7 +44,8 @@ class Address:
         key_file: FilePath | None,
     ) -> None:
         self.url = str(url)
-        self._socket_path = self.url.removeprefix(_UNIX) if self.url.startswith(_UNIX) else ""
+        path = self.url.removeprefix(_UNIX) if self.url.startswith(_UNIX) else ""
+        self._socket_path = path and str(Path(path).absolute())
         parts = _split("http://localhost" if self._socket_path else self.url)
         if parts is None or "@" in parts.netloc or "\0" in self.url:
             raise invalid_parameter(

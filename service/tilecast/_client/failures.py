@@ -10,6 +10,7 @@ from tilecast._sizes import show_bytes
 _CHECK_ADDRESS = "Check the address, and that `tilecast serve` is running there."
 _CHECK_UPSTREAM = "A proxy answered, but cannot reach the server. Check that it is running."
 _FOREIGN_HINTS = {
+    400: "Check whether the address should begin with https, and whether it wants a cert_file.",
     401: "A proxy in front of the server wants credentials of its own.",
     403: "A proxy in front of the server does not let this request through.",
     404: "Check the address, with any path prefix.",

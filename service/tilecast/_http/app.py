@@ -1,9 +1,10 @@
 """The ASGI application."""
 
-import ml_dtypes  # noqa: F401  Or the event loop would stall to load it.
+# Loaded later, these would stall the event loop, or fail for want of a file descriptor.
+import ml_dtypes  # noqa: F401
+import numpy.ma  # noqa: F401
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
-from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -11,9 +12,10 @@ from tilecast import _dispatch
 from tilecast._errors import TilecastError, with_context
 from tilecast._executable import never_compile_small_programs
 from tilecast._http.exchange import Service
-from tilecast._http.gate import STATIC, Gate, answer_framework_error
+from tilecast._http.gate import Gate, answer_framework_error
 from tilecast._http.routes import (
     checkpoints,
+    docs,
     explorer,
     health,
     infer,
@@ -37,6 +39,7 @@ _ROUTED = (
     transfers,
     checkpoints,
     explorer,
+    docs,
     health,
     models,
     infer,
@@ -48,23 +51,37 @@ _KEPT_OUTSIDE_BUDGET = 64 << 20  # Scratch memory, between one conversion and th
 def create_app(settings: Settings | None = None) -> FastAPI:
     settings = settings or read_settings()
     _load_backends(settings)
-    app = FastAPIOffline(
+    app = FastAPI(
         title="tilecast",
         summary="Convert tensors between memory layouts and dtypes.",
         version=__version__,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        static_url=f"{STATIC}/docs",
-        swagger_ui_parameters={"validatorUrl": None},
+        servers=[{"url": "."}],  # Wherever the document itself was found.
         exception_handlers={HTTPException: answer_framework_error},
     )
     app.state.service = service = Service(settings)
+    app.add_middleware(_head_as_get)
     app.add_middleware(_conversions_first)
     app.add_middleware(Gate, service=service)  # The last to be added is the outermost.
     for routes in _ROUTED:
         app.include_router(routes.router)
     complete_schema(app, needs_key=settings.api_key is not None)
     return app
+
+
+def _head_as_get(app: ASGIApp) -> ASGIApp:
+    """The server leaves out the body, since its own scope still says HEAD."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        routed = {**scope, "method": "GET"} if scope.get("method") == "HEAD" else scope
+        try:
+            await app(routed, receive, send)
+        finally:
+            scope["route"] = routed.get("route")
+
+    return dispatch
 
 
 def _conversions_first(app: ASGIApp) -> ASGIApp:

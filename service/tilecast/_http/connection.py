@@ -15,6 +15,8 @@ WIRE = "tilecast.wire"  # The ASGI extension through which the app finds its `Wi
 MAX_HEAD_BYTES = 1 << 16
 MAX_PIPELINED = 1 << 10
 _CHECKS_PER_TIMEOUT = 4
+_RESET_CHECK_SECONDS = 0.05
+_EVERY_REPLY_BEGINS = b"H"
 _MALFORMED = "The request is not valid HTTP/1.1, or its body is longer than its Content-Length."
 
 
@@ -29,6 +31,7 @@ class Connection(HttpToolsProtocol):
         self._unsent = 0
         self._lost = False
         self._lingering = False
+        self._is_half_closed = False
         self._running: RequestResponseCycle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -42,6 +45,30 @@ class Connection(HttpToolsProtocol):
         if self._running and not self._running.response_complete:
             self._running.disconnected = True
         super().connection_lost(exc)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Whether to stay open: a peer that has sent all of its request may still be reading.
+
+        One that has left looks the same until it is sent something, which it answers with a reset.
+        """
+        last, running = self.cycle, self._running
+        if running is None or last.more_body or last.response_complete:
+            return False
+        if not self._is_half_closed:
+            self._is_half_closed, last.keep_alive = True, False
+            if not running.response_started:
+                cast(_Outlet, running.transport).begin_early()
+            self._watch_for_reset()
+        return True
+
+    def _watch_for_reset(self) -> None:
+        """Nothing reads the socket any more, so nothing else would notice."""
+        if self.transport.is_closing():
+            return
+        if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.drop()
+        else:
+            self.loop.call_later(_RESET_CHECK_SECONDS, self._watch_for_reset)
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
@@ -103,8 +130,11 @@ class Connection(HttpToolsProtocol):
         # uvloop ignores abort() once close() has been called, and would go on sending.
         with contextlib.suppress(OSError):
             descriptor = self.transport.get_extra_info("socket").fileno()
-            with socket.socket(fileno=socket.dup(descriptor)) as duplicate:
-                duplicate.shutdown(socket.SHUT_RDWR)
+            borrowed = socket.socket(fileno=descriptor)  # There may be none left for a duplicate.
+            try:
+                borrowed.shutdown(socket.SHUT_RDWR)
+            finally:
+                borrowed.detach()
         if not self.transport.is_closing():
             self.flow.pause_reading()
         self.transport.abort()
@@ -180,6 +210,15 @@ class _Outlet:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+    def begin_early(self) -> None:
+        """Send the reply's first byte before the reply is known."""
+        self._transport.write(_EVERY_REPLY_BEGINS)
+        self.write = self._write_the_rest
+
+    def _write_the_rest(self, data: Any) -> None:
+        self.write = self._transport.write
+        self.write(data.removeprefix(_EVERY_REPLY_BEGINS))
 
 
 class _Sink(asyncio.BufferedProtocol):

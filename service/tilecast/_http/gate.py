@@ -1,6 +1,7 @@
 """What happens around every route: the key, errors, the release of memory, logs and metrics."""
 
 import asyncio
+import errno
 import hashlib
 import hmac
 import logging
@@ -60,8 +61,6 @@ class Gate:
             await self._app(scope, receive, send)
             return
         exchange = Exchange(self._service, scope, receive)
-        if b"range" in exchange.headers:  # Static files would refuse a bad one in plain text.
-            scope["headers"] = [field for field in scope["headers"] if field[0] != b"range"]
         sender = _Sender(send, exchange.id)
         try:
             await self._answer(exchange, receive, sender)
@@ -133,6 +132,13 @@ class Gate:
 def _as_refusal(error: Exception, exchange: Exchange) -> TilecastError:
     if isinstance(error, TilecastError) and error.status not in (None, 500):
         return error.with_traceback(None)  # Its frames would keep buffers until a collection.
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return TilecastError(
+            "busy",
+            "The server has no file descriptors left.",
+            component="http",
+            hint="Try again. If it goes on, raise the server's limit on open files.",
+        )
     logger.error("internal error", exc_info=error, extra={"fields": {"request_id": exchange.id}})
     return TilecastError(
         "internal",
@@ -148,10 +154,13 @@ async def answer_framework_error(request: Request, error: Exception) -> Response
     exchange = exchange_of(request)
     path = quote(exchange.path)
     code: Code
+    headers = dict(error.headers or {})
     if error.status_code == 405:
         code, detail = "method_not_allowed", f"{path} does not take {quote(request.method)}."
-        hint = f"Use {(error.headers or {}).get('Allow', 'GET')}."
+        allowed = headers.get("Allow", "GET")
+        hint = f"Use {allowed}."
+        headers["Allow"] = "GET, HEAD" if allowed == "GET" else allowed
     else:
         code, detail, hint = "not_found", f"There is nothing at {path}.", "/docs lists the routes."
     refusal = TilecastError(code, detail, component="http", operation="find the route", hint=hint)
-    return problem_reply(exchange, refusal, error.headers)
+    return problem_reply(exchange, refusal, headers)

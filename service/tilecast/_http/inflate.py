@@ -5,7 +5,7 @@ import zlib
 
 from starlette.types import Message, Receive
 
-from tilecast._errors import TilecastError, quote
+from tilecast._errors import Code, TilecastError, quote
 
 _PIECE = 1 << 18
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -16,7 +16,7 @@ class Inflater:
 
     def __init__(self, receive: Receive, encoding: str) -> None:
         if encoding not in ("gzip", "x-gzip", "deflate"):
-            raise _bad_encoding(f"{quote(encoding)} is not gzip or deflate")
+            raise _bad_encoding(f"{quote(encoding)} is not gzip or deflate", "unsupported_encoding")
         self._receive = receive
         self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
         self._backlog = False
@@ -44,9 +44,9 @@ class Inflater:
         return {"type": "http.request", "body": piece, "more_body": more}
 
 
-def _bad_encoding(fault: str) -> TilecastError:
+def _bad_encoding(fault: str, code: Code = "invalid_request") -> TilecastError:
     return TilecastError(
-        "invalid_request",
+        code,
         f"Content-Encoding cannot be followed: {fault}.",
         component="http",
         hint="Send the body uncompressed, with no Content-Encoding.",

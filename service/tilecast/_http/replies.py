@@ -19,7 +19,11 @@ from tilecast._warnings import TilecastWarning
 PROBLEM = "application/problem+json"
 NPY = "application/x-npy"
 RAW = "application/octet-stream"
-_ERROR_HEADERS = {"busy": {"Retry-After": "1"}, "unauthorized": {"WWW-Authenticate": "Bearer"}}
+_ERROR_HEADERS = {
+    "busy": {"Retry-After": "1"},
+    "unauthorized": {"WWW-Authenticate": "Bearer"},
+    "unsupported_encoding": {"Accept-Encoding": "gzip, deflate"},
+}
 
 
 class BufferReply(Response):

@@ -15,10 +15,10 @@ import uvicorn
 
 from tilecast import _dispatch
 from tilecast._api import transform
-from tilecast._errors import TilecastError
 from tilecast._http.app import create_app
 from tilecast._http.connection import Connection
 from tilecast._http.exchange import Service
+from tilecast._http.listening import listening
 from tilecast._http.settings import Settings
 from tilecast._http.telemetry import log_to_stderr, logger
 
@@ -26,6 +26,7 @@ _KEEP_ALIVE_SECONDS = 75  # Past the 60 s for which load balancers often reuse a
 _SWITCH_SECONDS = 0.0005  # The event loop waits this long, per callback, behind a busy thread.
 # uvloop accepts one connection from each socket per turn, so a probe would queue behind a burst.
 _ACCEPTS_PER_TURN = 32
+_NO_KEY = "No api_key is set: anyone who can reach this address can use the server."
 
 
 class Server(uvicorn.Server):
@@ -55,21 +56,6 @@ class Server(uvicorn.Server):
         self.should_exit = self.service.stopping = True
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
-    except (OSError, ValueError, TypeError) as error:
-        raise TilecastError(
-            "io_error",
-            f"Cannot listen on {host} port {port}: {error}.",
-            component="http",
-            operation="start the server",
-            hint="Choose another --port or --host.",
-            address=f"{host}:{port}",
-        ) from None
-
-
 def _warm_up(backend: str) -> None:
     """Load the compiler now, so that the first request pays neither its time nor its memory."""
     if backend in ("auto", "llvm") and _dispatch.unavailable_reason("llvm") is None:
@@ -85,20 +71,24 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
+def _is_local(listener: socket.socket) -> bool:
+    if listener.family == socket.AF_UNIX:
+        return True
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
 def run(settings: Settings) -> None:
     log_to_stderr(settings.log_level)
     server = Server(settings)
     _warm_up(settings.backend)
     _allow_many_connections()
-    listener = listen(settings.host, settings.port)
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    fields = {"url": url, "memory_budget": settings.memory_budget}
-    logger.info("Serving on %s", url, extra={"fields": fields})
-    if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
-        logger.warning("No api_key is set: anyone who can reach this address can use the server.")
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()  # Full collections would pause the event loop to walk all that was imported.
-    server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
+    with listening(settings) as (listener, url):
+        fields = {"url": url, "memory_budget": settings.memory_budget}
+        logger.info("Serving on %s", url, extra={"fields": fields})
+        if settings.api_key is None and not _is_local(listener):
+            logger.warning(_NO_KEY)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # Full collections would pause the event loop to walk all that was imported.
+        server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_PER_TURN - 1))])
     server.service.workers.shutdown(cancel_futures=True)
     logger.info("Stopped.")

@@ -63,6 +63,15 @@ class Settings(BaseModel):
 
     host: Annotated[str, Field(min_length=1), Flag("ADDRESS", "Where to listen.")] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535), Flag("NUMBER", "0 takes a free port.")] = 8000
+    uds: Annotated[
+        Annotated[str, Field(min_length=1)] | None,
+        Flag("PATH", "Listen on this Unix socket, in place of a port.", "none"),
+    ] = None
+    uds_mode: Annotated[
+        str,
+        Field(pattern=r"^0?[0-7]{3}$"),
+        Flag("OCTAL", "Who may connect to it: 600 is its owner, and 660 its group too."),
+    ] = "600"
     backend: Annotated[BackendChoice, Flag("NAME", BACKEND_HELP)] = "auto"
     max_tensor_bytes: Annotated[Size, Flag("SIZE", "The largest input or result.", "4GiB")] = (
         4 << 30

@@ -53,7 +53,7 @@ def _documented(summary: str, parameters: dict[str, Parameter]) -> dict[str, Any
     return {
         "summary": summary,
         "response_class": fastapi.Response,
-        "responses": {200: reply, **problems(408, 413, 422, 503)},
+        "responses": {200: reply, **problems(408, 413, 415, 422, 503)},
         "openapi_extra": {
             "parameters": describe_query(parameters),
             "requestBody": {"content": {RAW: BINARY}},

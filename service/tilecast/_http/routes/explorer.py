@@ -4,7 +4,6 @@ The routes under `/explorer/` feed that page. They are not part of the API: they
 schema, and change with the page.
 """
 
-import functools
 import importlib.resources
 import json
 from typing import Any
@@ -55,18 +54,18 @@ _PICTURE = {
 }
 _FILE = {**TRANSFER_VOCABULARY, "body_format": _KIND}
 _WIDTHS = range(200, 2000)
-
-
-@functools.cache
-def _files() -> dict[str, bytes]:
-    paths = importlib.resources.files("tilecast._http.explorer").iterdir()
-    return {p.name: p.read_bytes() for p in paths if p.name.rpartition(".")[2] in _MEDIA_TYPES}
+# Read now, since a busy server may have no file descriptor left to open them with.
+_FILES = {
+    path.name: path.read_bytes()
+    for path in importlib.resources.files("tilecast._http.explorer").iterdir()
+    if path.name.rpartition(".")[2] in _MEDIA_TYPES
+}
 
 
 def _file_reply(name: str) -> fastapi.Response:
-    if name not in _files():
+    if name not in _FILES:
         raise HTTPException(404)
-    return fastapi.Response(_files()[name], 200, _HEADERS, _MEDIA_TYPES[name.rpartition(".")[2]])
+    return fastapi.Response(_FILES[name], 200, _HEADERS, _MEDIA_TYPES[name.rpartition(".")[2]])
 
 
 def _json_reply(document: dict[str, Any]) -> fastapi.Response:

@@ -21,7 +21,6 @@ class Health(BaseModel):
     gpu: Literal["available", "unavailable", "failed"]
 
 
-@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", summary="Liveness", responses=problems(503))
 async def live(http: fastapi.Request) -> Health:
     """Fails only if the backend that the server is set to has been lost: a restart is due."""
@@ -32,7 +31,6 @@ async def live(http: fastapi.Request) -> Health:
     return Health(status="ok", gpu="available" if usable else "unavailable")
 
 
-@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", summary="Readiness", responses=problems(503))
 async def ready(http: fastapi.Request) -> Health:
     """As liveness, and fails too from the moment that the server is told to stop."""

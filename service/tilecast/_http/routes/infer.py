@@ -46,7 +46,10 @@ router = protocol_router()
     "POST",
     "/infer",
     response_model=documents.InferResponse,
-    responses={200: {"content": {RAW: BINARY}, "headers": WARNING_HEADER}, **problems(408, 413)},
+    responses={
+        200: {"content": {RAW: BINARY}, "headers": WARNING_HEADER},
+        **problems(408, 413, 415),
+    },
     openapi_extra={
         "requestBody": {
             "required": True,

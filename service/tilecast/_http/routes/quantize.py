@@ -58,7 +58,7 @@ _DEQUANTIZE = {
             "content": {RAW: BINARY},
             "headers": WARNING_HEADER,
         },
-        **problems(408, 413, 422, 503),
+        **problems(408, 413, 415, 422, 503),
     },
     openapi_extra={
         "parameters": describe_query(_QUANTIZE),
@@ -100,7 +100,7 @@ async def quantize(http: fastapi.Request) -> fastapi.Response:
             "content": {NPY: BINARY, RAW: BINARY},
             "headers": TENSOR_HEADERS,
         },
-        **problems(408, 413, 422, 503),
+        **problems(408, 413, 415, 422, 503),
     },
     openapi_extra={
         "parameters": describe_query(_DEQUANTIZE),

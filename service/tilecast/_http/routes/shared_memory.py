@@ -52,7 +52,7 @@ async def status_of_one(http: fastapi.Request) -> list[Status]:
 @router.post(
     f"{_REGION}/register",
     summary="Register a region",
-    responses=problems(408, 413),
+    responses=problems(408, 413, 415),
     openapi_extra={
         "parameters": _NAME,
         "requestBody": {"required": True, "content": {"application/json": _REGISTRATION}},

@@ -70,7 +70,7 @@ def parse_query(query: bytes) -> Query:
             "content": {RAW: BINARY, NPY: BINARY},
             "headers": TENSOR_HEADERS,
         },
-        **problems(408, 413, 422, 503),
+        **problems(408, 413, 415, 422, 503),
     },
     openapi_extra={
         "parameters": describe_query(PARAMETERS),
