@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilecast._arrays import CarrierArrays
+from tilecast._ascend.dump import DumpTensor
 from tilecast._compare.golden_errors import misdescribed
 from tilecast._compare.measures import Tolerance
 from tilecast._compare.parameters import PREFIXES, Description, Role
@@ -82,8 +83,10 @@ class Subject:
 
     @property
     def held_count(self) -> int:
-        """How many values its bytes have room for."""
+        """How many values it stores, whatever the user says of its shape."""
         dtype = self.dtype
+        if isinstance(self.tensor, DumpTensor) and self.tensor.shape is not None:
+            return min(product(self.tensor.shape), self.tensor.nbytes * 8 // dtype.bits)
         bits = 8 * dtype.itemsize if self.is_array and not dtype.single else self.value_dtype.bits
         return self.tensor.nbytes * 8 // bits
 

@@ -63,8 +63,18 @@ class Guess(NamedTuple):
         return np.asarray(self.start + places)
 
 
+def guess_for(layout: Layout, order: Layout, dtype: DType, shape: Shape) -> Guess | None:
+    """None where the layout cannot hold a plain tensor of this order and shape."""
+    if layout.positional:
+        return Guess(layout, order, shape, dtype)
+    if layout.axes != order.axes:
+        return None
+    logical = tuple(shape[order.stored_order.index(axis)] for axis in range(len(shape)))
+    return None if layout.fold == "c04" and logical[1] > 4 else Guess(layout, order, logical, dtype)
+
+
 def guesses(
-    count: int, dtype: DType, shape: Shape, format: str, *, has_surplus: bool
+    count: int, dtype: DType, shape: Shape, format: str, *, is_raw: bool
 ) -> Iterator[Guess]:
     """For `count` stored values, and a plain tensor of this shape. The likeliest come first."""
     dense = [(guess, math.prod(guess.shape)) for guess in _dense(dtype, shape, format)]
@@ -72,7 +82,7 @@ def guesses(
     yield from (guess for guess, size in dense if packed_nbytes(dtype, size) == nbytes)
     for guess, size in dense:
         surplus = nbytes - packed_nbytes(dtype, size)
-        if has_surplus and 0 < surplus <= _LONGEST_SURPLUS:
+        if is_raw and 0 < surplus <= _LONGEST_SURPLUS:
             yield guess._replace(offset=0)
             yield guess._replace(offset=surplus)
         if surplus > 0 and guess.layout.name in LISTED_NAMES:
@@ -93,15 +103,12 @@ def cut_short(read_as: Guess) -> Iterator[Guess]:
 def _dense(dtype: DType, shape: Shape, format: str) -> Iterator[Guess]:
     seen = set()  # Vendors have many names for one layout.
     for layout, order in _pairs(dtype, len(shape), format):
-        logical = shape
-        if not layout.positional:
-            if layout.axes != order.axes:
-                continue
-            logical = tuple(shape[order.stored_order.index(axis)] for axis in range(len(shape)))
+        if (guess := guess_for(layout, order, dtype, shape)) is None:
+            continue
         key = layout.dimensions(max(len(shape), len(layout.axes))), layout.fold == "c04", order
-        if key not in seen and (layout.fold != "c04" or logical[1] <= 4):
+        if key not in seen:
             seen.add(key)
-            yield Guess(layout, order, logical, dtype)
+            yield guess
 
 
 def _pairs(dtype: DType, rank: int, format: str) -> Iterator[tuple[Layout, Layout]]:

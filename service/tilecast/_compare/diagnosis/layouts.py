@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilecast._arrays import CarrierArrays
-from tilecast._ascend.dump import DumpTensor
 from tilecast._buffers import Array
 from tilecast._compare.diagnosis import scales
 from tilecast._compare.diagnosis.evidence import Evidence, Verdict, sample, spread_of, verify
-from tilecast._compare.diagnosis.guesses import Guess, cut_short, guesses
+from tilecast._compare.diagnosis.guesses import Guess, cut_short, guess_for, guesses
 from tilecast._compare.result import Diagnosis
 from tilecast._compare.standard import Standard
 from tilecast._compare.subject import Subject
@@ -20,6 +19,7 @@ from tilecast._dtypes import packed_nbytes
 from tilecast._engine.conversion import conversion_for
 from tilecast._engine.run import execute
 from tilecast._files.reading import Scratch
+from tilecast._files.tensor import is_blocked
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request
 
@@ -48,14 +48,12 @@ def diagnose(evidence: Evidence) -> Diagnosis | None:
         return None
     plain = Plain(evidence.golden, evidence.golden_values, evidence.frame.format)
     search = Search(actual, plain, evidence.standard, evidence.error)
-    read_as = Guess(
-        parse_format(evidence.stored.format),
-        parse_format(plain.format),
-        evidence.stored.logical_shape,
-        actual.dtype,
-    )
     search.must_beat(evidence.actual_values)
-    return search.among(search.every_guess()) or search.among(cut_short(read_as))
+    if diagnosis := search.among(search.every_guess()):
+        return diagnosis
+    layout, order = parse_format(evidence.stored.format), parse_format(plain.format)
+    read_as = guess_for(layout, order, actual.dtype, plain.values.shape)
+    return read_as and search.among(cut_short(read_as))
 
 
 def diagnose_misfit(follower: Subject, lead: Plain, standard: Standard) -> Diagnosis | None:
@@ -99,8 +97,7 @@ class Search:
     def every_guess(self) -> Iterator[Guess]:
         subject, plain = self._subject, self._plain
         size, shape = self._stored.size, plain.values.shape
-        has_surplus = subject.is_raw or isinstance(subject.tensor, DumpTensor)
-        return guesses(size, subject.dtype, shape, plain.order, has_surplus=has_surplus)
+        return guesses(size, subject.dtype, shape, plain.order, is_raw=subject.is_raw)
 
     def among(self, candidates: Iterable[Guess]) -> Diagnosis | None:
         nearest = None
@@ -184,7 +181,7 @@ def _describe(
         parameters[subject.parameter("shape")] = guess.shape
     if known.logical_shape not in (None, guess.logical_shape):
         parameters["logical_shape"] = guess.logical_shape
-    if guess.offset is not None and subject.is_raw:
+    if guess.offset is not None:
         parameters[subject.parameter("offset")] = subject.tensor.start + guess.offset
         nbytes = packed_nbytes(guess.dtype, guess.storage.size)
         part = f"after its first {guess.offset}" if guess.offset else f"in only its first {nbytes}"
@@ -198,7 +195,8 @@ def _describe(
         condition += f" and {plain.subject.role} is {guess.order.text}"
         parameters[plain.subject.parameter("format")] = guess.order.text
     diagnosis = _diagnosis(guess, subject.role, verdict, f"these {verdict.verb} if {condition}")
-    diagnosis["flags"] = subject.spell(**parameters)
+    if not is_blocked(subject.tensor.format):  # No flag overrules a file that says how it is packed.
+        diagnosis["flags"] = subject.spell(**parameters)
     if fit:
         diagnosis["scale"], diagnosis["zero_point"] = fit
     return diagnosis
