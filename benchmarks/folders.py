@@ -22,6 +22,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import tilecast
+from benchmarks.targets import verdict
 
 TILECAST = [sys.executable, "-m", "tilecast"]
 LAYER = (1, 24, 14, 14)
@@ -72,12 +73,6 @@ def best_times(commands, rounds):
     return np.min(times, axis=0)
 
 
-def report(what, basis, figure, target):
-    is_met = figure <= target
-    print(f"| {what} | {basis} | {figure:.2f} | {target} | {'met' if is_met else 'MISSED'} |")
-    return is_met
-
-
 def write_layers(folder, count):
     random = np.random.default_rng(0)
     for side in ("golden", "actual", "faulty"):
@@ -101,10 +96,10 @@ def measure_files(folder, arguments):
             Command([*TILECAST, *of_all.split()], folder / "3000", status),
         ]
         one, some, many = best_times(commands, arguments.rounds)
-        yield report(f"{name}: 300 files over one", f"{some:.2f} s, {one:.2f} s", some / one, 3)
-        each = (many - one) / 2999, (some - one) / 299
-        basis = ", ".join(f"{1000 * seconds:.2f} ms" for seconds in each)
-        yield report(f"{name}: a file of 3,000 over one of 300", basis, each[0] / each[1], 1.5)
+        yield verdict(
+            f"{name}, 300 files ({some:.2f} s) over one ({one:.2f} s)", some / one, most=3
+        )
+        yield verdict(f"{name}, 3,000 files ({many:.2f} s) over 300", many / some, most=10)
 
 
 def write_checkpoint(path, nbytes, noise):
@@ -129,11 +124,12 @@ def measure_checkpoints(folder, arguments):
         "that differ throughout": Command([*TILECAST, "compare", *files], folder, 1),
     }
     reading = Command(["cat", *files], folder)
-    read, *times = best_times([reading, *commands.values()], arguments.rounds)
-    for (name, command), seconds in zip(commands.items(), times, strict=True):
+    read, *ours = best_times([reading, *commands.values()], arguments.rounds)
+    for (name, command), seconds in zip(commands.items(), ours, strict=True):
         what = f"two {arguments.gigabytes:g} GB checkpoints {name}"
-        yield report(f"{what}, over cat", f"{seconds:.2f} s, {read:.2f} s", seconds / read, 2)
-        yield report(f"{what}: peak memory in GB", "", command.peak_bytes() / 1e9, 0.5)
+        times = f"({seconds:.2f} s) over cat ({read:.2f} s)"
+        yield verdict(f"{what} {times}", seconds / read, most=2)
+        yield verdict(f"{what}, peak memory in GB", command.peak_bytes() / 1e9, most=0.5)
 
 
 def main():
@@ -144,7 +140,6 @@ def main():
     parser.add_argument("--folder", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    print("| Case | Times | Figure | At most | |\n|---|---|---|---|---|")
     met = []
     for part in arguments.parts or parts:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:

@@ -67,7 +67,9 @@ def test_a_buffer_that_was_cut_to_the_dense_size_shows_its_stride():
 
 def test_an_order_beside_nd_is_taken_as_stored():
     with pytest.warns(library.TilecastWarning, match="names an order"):
-        assert diagnosis(normal(5, 7), normal(5, 7, seed=1), src_format="ba", dst_format="ND") is None
+        assert (
+            diagnosis(normal(5, 7), normal(5, 7, seed=1), src_format="ba", dst_format="ND") is None
+        )
 
 
 def test_a_matrix_that_was_packed_transposed():

@@ -123,6 +123,16 @@ def test_scales_by_channel_come_from_a_file(tilecast):
     assert "dst_scale has 19 values" in tilecast.refusal(f"{line} H", "shape_mismatch")["detail"]
 
 
+def test_a_small_channel_is_held_to_its_own_step():
+    scales = np.float32([0.001] + [0.1] * 18)[:, None, None]
+    golden = 25 * scales * G
+    stored = quantised(golden, scales, 0)
+    given = {"src_scale": scales.ravel(), "scale_axis": 1}
+    assert library.compare(stored, golden, **given)
+    stored[1, 0] += 2
+    assert library.compare(stored, golden, **given).mismatches == 20
+
+
 def test_pairs_of_nibbles_are_compared_as_values(tilecast):
     values = np.arange(24).reshape(4, 6) % 16
     save((values[:, ::2] | values[:, 1::2] << 4).astype("uint8"), values.astype("f4"))

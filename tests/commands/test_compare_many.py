@@ -77,6 +77,14 @@ def test_a_file_that_cannot_be_read_is_a_row(tilecast, layers):
     assert "--src-dtype" in tilecast.refusal("compare a g", "invalid_request")["hint"]
 
 
+def test_a_shard_that_cannot_be_read_is_a_row_for_each_of_its_tensors(tilecast):
+    write_shards(Path("g"), [{"x": G, "y": G, "z": G}])
+    _, second = write_shards(Path("a"), [{"y": -G}, {"x": G, "z": G}])
+    Path("a", second).unlink()
+    report = tilecast("compare a g --json", 1).json
+    assert (report["not_compared"], report["first_mismatch"]) == (["x", "z"], "y")
+
+
 def test_a_golden_tensor_with_no_partner_is_a_mismatch(tilecast):
     write({"a/x.npy": G, "a/extra.npy": G, "g/x.npy": G})
     assert tilecast("compare a g --json").json["only_in_actual"] == ["extra"]

@@ -11,7 +11,7 @@ from tilecast._compare.measures import Measures, Tolerance, distances, measure
 from tilecast._compare.parameters import Parameters
 from tilecast._compare.result import Compared, Comparison, Mismatch, explain
 from tilecast._compare.sources import Source
-from tilecast._compare.standard import Standard
+from tilecast._compare.standard import Standard, one_step
 from tilecast._compare.subject import Subject
 from tilecast._compare.values import Values, wide_dtype
 from tilecast._engine.conversion import Conversion
@@ -34,6 +34,8 @@ def compare_pair(
     frame = plans[1].dst
     (a, of_actual), (g, of_golden) = actual.real_values(plans[0]), golden.real_values(plans[1])
     found = measure(a, g, standard.tolerance, worst)
+    if closer := _in_own_steps(actual, golden, (a, g), frame.format, standard, worst):
+        found = found._replace(mismatches=closer.mismatches, worst=closer.worst)
     failures = standard.failures(found)
     diagnosis = None
     if failures and diagnoses:
@@ -93,6 +95,26 @@ def _plan(
             raise
         raise with_context(reissued(error, f"But {explain(found)}."), matches_if=found) from error
     return (first, second) if lead is actual else (second, first)
+
+
+def _in_own_steps(
+    actual: Subject,
+    golden: Subject,
+    values: tuple[Values, Values],
+    format: str,
+    standard: Standard,
+    worst: int,
+) -> Measures | None:
+    """One step of the largest of many scales would let a small channel be wholly wrong."""
+    scaled = [(side, side.known.scaling) for side in (actual, golden) if side.known.scaling]
+    if len(scaled) != 1 or standard.limits.atol is not None or not standard.elementwise:
+        return None
+    ((subject, scaling),) = scaled
+    if not scaling.has_uneven_steps or any(side.dtype.kind == "c" for side in values):
+        return None
+    tolerance = standard.tolerance._replace(atol=one_step(subject.value_dtype, 1.0).atol)
+    a, g = (scaling.in_steps(side, format) for side in values)
+    return measure(a, g, tolerance, worst)
 
 
 def _about_the_formats(parameters: Parameters) -> tuple[TilecastWarning, ...]:

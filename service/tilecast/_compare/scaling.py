@@ -9,10 +9,12 @@ from tilecast._buffers import Array
 from tilecast._compare.measures import Tolerance
 from tilecast._compare.standard import one_step
 from tilecast._compare.values import Values
-from tilecast._engine.conversion import conversion_for
+from tilecast._engine.conversion import Conversion, conversion_for
 from tilecast._engine.run import execute
-from tilecast._engine.values import Value, check_values, read_value, with_values
+from tilecast._engine.values import Operands, Value, check_values, read_value, with_values
+from tilecast._planner.parameters import AxisName
 from tilecast._planner.request import Request, describing
+from tilecast._shapes import Shape
 from tilecast._warnings import TilecastWarning
 from tilecast_kernels.casts.policy import Role
 from tilecast_kernels.dtypes import DType
@@ -23,7 +25,8 @@ class Scaling(NamedTuple):
 
     scale: Value | None
     zero_point: Value | None
-    request: Request = Request()  # Only its scale_axis and scale_block count.
+    axis: AxisName | None = None
+    block: Shape | None = None
 
     @classmethod
     def of(cls, scale: float, zero_point: float) -> "Scaling":
@@ -39,30 +42,41 @@ class Scaling(NamedTuple):
         scales = np.abs(_numbers(self.scale, 1))
         return one_step(dtype, float(scales[np.isfinite(scales)].max(initial=0)))
 
+    @property
+    def has_uneven_steps(self) -> bool:
+        scales = np.abs(_numbers(self.scale, 1))
+        return bool(scales.size and 0 < scales.min() < scales.max() < np.inf)
+
     def apply(self, values: Values, format: str) -> Values:
         """For values in a plain format."""
-        request, given = self._request("src", values, format)
-        conversion = conversion_for(request)
-        operands = check_values(conversion.transfer, given)
-        return Values.of(np.asarray(execute(conversion, values.whole(), operands=operands)[0]))
+        return self._run("src", values, format)
+
+    def in_steps(self, real: Values, format: str) -> Values:
+        """Each value over its own scale."""
+        return self._replace(zero_point=None)._run("dst", real, format)
 
     def check(self, prefix: str, values: Values, format: str) -> tuple[TilecastWarning, ...]:
         """GOLDEN's scale is judged as that of a transfer's result, since it has the dst_ names."""
-        request, given = self._request(prefix, values, format)
-        with describing(request):
-            return check_values(conversion_for(request).transfer, given).warnings
+        dtypes = [values.dtype.name, _real_dtype(values)]
+        src, dst = dtypes if prefix == "src" else reversed(dtypes)
+        return self._plan(prefix, Request(format, None, src, dst, values.shape))[1].warnings
 
-    def _request(
-        self, prefix: str, values: Values, format: str
-    ) -> tuple[Request, dict[Role, Value]]:
+    def _run(self, prefix: str, values: Values, format: str) -> Values:
+        request = Request(format, None, values.dtype.name, _real_dtype(values), values.shape)
+        conversion, operands = self._plan(prefix, request)
+        return Values.of(np.asarray(execute(conversion, values.whole(), operands=operands)[0]))
+
+    def _plan(self, prefix: str, request: Request) -> tuple[Conversion, Operands]:
         named = {f"{prefix}_scale": self.scale, f"{prefix}_zero_point": self.zero_point}
         given = {cast(Role, role): value for role, value in named.items() if value is not None}
-        stored = values.dtype.name
-        real = "float64" if stored == "float64" else "float32"
-        src, dst = (stored, real) if prefix == "src" else (real, stored)
-        axis, block = self.request.scale_axis, self.request.scale_block
-        request = Request(format, None, src, dst, values.shape, scale_axis=axis, scale_block=block)
-        return with_values(request, given), given
+        request = request._replace(scale_axis=self.axis, scale_block=self.block)
+        with describing(request):
+            conversion = conversion_for(with_values(request, given))
+            return conversion, check_values(conversion.transfer, given)
+
+
+def _real_dtype(values: Values) -> str:
+    return "float64" if values.dtype == np.float64 else "float32"
 
 
 def _numbers(value: Value | None, default: float) -> Array:
@@ -77,4 +91,6 @@ def read_scaling(prefix: str, request: Request, given: Mapping[str, Any]) -> Sca
             value = value._replace(bits=value.bits.get())
         values.append(value)
     scale, zero_point = values
-    return None if scale is None and zero_point is None else Scaling(scale, zero_point, request)
+    if scale is None and zero_point is None:
+        return None
+    return Scaling(scale, zero_point, request.scale_axis, request.scale_block)

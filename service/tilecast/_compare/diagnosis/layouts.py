@@ -19,7 +19,7 @@ from tilecast._dtypes import packed_nbytes
 from tilecast._engine.conversion import conversion_for
 from tilecast._engine.run import execute
 from tilecast._files.reading import Scratch
-from tilecast._files.tensor import is_blocked
+from tilecast._layouts.catalogue import COMMON_ORDERS
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request
 
@@ -195,7 +195,9 @@ def _describe(
         condition += f" and {plain.subject.role} is {guess.order.text}"
         parameters[plain.subject.parameter("format")] = guess.order.text
     diagnosis = _diagnosis(guess, subject.role, verdict, f"these {verdict.verb} if {condition}")
-    if not is_blocked(subject.tensor.format):  # No flag overrules a file that says how it is packed.
+    # No flag overrules a file that says how it is packed.
+    recorded = subject.tensor.format or "ND"
+    if recorded.partition(":")[0] in (layout.name, "ND", *COMMON_ORDERS):
         diagnosis["flags"] = subject.spell(**parameters)
     if fit:
         diagnosis["scale"], diagnosis["zero_point"] = fit

@@ -12,7 +12,7 @@ from tilecast._compare.many.weights import WeightSource
 from tilecast._compare.sources import FileSource, Source
 from tilecast._errors import TilecastError
 from tilecast._files.folder import files_in, is_text
-from tilecast._files.opening import TensorFile, candidates, open_file
+from tilecast._files.opening import TensorFile, candidates, open_file, open_safetensors
 
 
 class Member(NamedTuple):
@@ -24,8 +24,8 @@ class Member(NamedTuple):
 
 
 def members_of_file(file: TensorFile) -> list[Member]:
-    if file.kind == "safetensors":
-        return _in_checkpoint(file.path, [file])
+    if file.kind == "safetensors" and model.is_quantized(file.path):
+        return _by_their_real_values(file.path)
     if file.kind == "dump" or any(tensor.index is None for tensor in file.tensors):
         return list(_named_after(file, file.path.name, None))
     return _by_their_names(file)
@@ -34,7 +34,7 @@ def members_of_file(file: TensorFile) -> list[Member]:
 def members_of_folder(path: Path, inner: str | None) -> list[Member]:
     """`inner` is the tensor to take from each dump, in place of its outputs."""
     if _is_checkpoint(path):
-        return _in_checkpoint(path, folders.read_headers(folders.find(path)))
+        return _by_their_real_values(path) if model.is_quantized(path) else _in_shards(path)
     members: list[Member] = []
     for name in files_in(path):
         if not is_text(name):
@@ -47,24 +47,39 @@ def _by_their_names(file: TensorFile) -> list[Member]:
     return [Member(tensor.name, FileSource(file, tensor)) for tensor in file.tensors]
 
 
-def _in_checkpoint(path: Path, shards: list[TensorFile]) -> list[Member]:
+def _by_their_real_values(path: Path) -> list[Member]:
     """A quantised weight stands for its codes and its scales."""
-    if not model.is_quantized(path):
-        return [member for shard in shards for member in _by_their_names(shard)]
-    by_path = {shard.path: shard for shard in shards}
+    found = model.open_model(path)
+    shards = {shard.path: shard for shard in found.files}
     return [
         Member(name, WeightSource(weight))
         if weight.is_quantized
-        else Member(name, FileSource(by_path[weight.path], weight.tensor))
-        for name, weight in model.model_of(folders.find(path), shards).weights.items()
+        else Member(name, FileSource(shards[weight.path], weight.tensor))
+        for name, weight in found.weights.items()
     ]
+
+
+def _in_shards(path: Path) -> list[Member]:
+    """The index says which tensors are lost with a shard that cannot be read."""
+    checkpoint, members = folders.find(path), []
+    for shard in checkpoint.shards:
+        try:
+            members += _by_their_names(open_safetensors(checkpoint.folder / shard))
+        except TilecastError as error:
+            if checkpoint.index is None:
+                raise
+            places = checkpoint.index.document["weight_map"].items()
+            members += [Member(name, error) for name, held in places if Path(held) == Path(shard)]
+    return members
 
 
 def _is_checkpoint(path: Path) -> bool:
     """Its index or its config says which files count, and how to read them."""
     if not path.is_dir() or any(path.glob(f"*{folders.INDEX_SUFFIX}")):
         return True
-    return (path / "config.json").exists() and any(path.glob(f"*{folders.SHARD_SUFFIX}"))
+    count = len(list(path.glob(f"*{folders.SHARD_SUFFIX}")))
+    has_config = (path / "config.json").exists()
+    return has_config and (count == 1 or (count > 1 and model.is_quantized(path)))
 
 
 def _in_folder(folder: Path, name: str, inner: str | None) -> Iterable[Member]:
