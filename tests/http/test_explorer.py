@@ -1,17 +1,16 @@
-"""What the server gives the explorer. The page itself is in test_explorer_browser.py."""
+"""What the server gives the explorer. The other test_explorer files try its lines and the page."""
 
-import io
-import os
 import re
-import shutil
-import subprocess
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.http.servers import PATIENCE, problem, serving
+from tests.http.explorer import saved
+from tests.http.servers import problem, serving
 from tests.support import layouts
+from tilecast._http.explorer import form
+from tilecast._planner.parameters import PARAMETERS, Parameter
 
 MATRIX = {"src_format": "ND", "dst_format": "NZ", "src_dtype": "float16", "src_shape": "20,40"}
 KEY = "open-$esame"
@@ -21,12 +20,6 @@ KEY = "open-$esame"
 def locked():
     with serving(api_key=KEY) as running:
         yield running
-
-
-def saved(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 def test_the_page_and_all_that_it_loads_are_public_and_local(locked):
@@ -86,6 +79,7 @@ def test_bad_parameters(server, query):
         {"src_format": "NC1HWC0", "dst_format": "NZ", "logical_shape": "1,3,2,5"},
         {"src_format": "NC1HWC0", "dst_format": "NHWC", "dst_shape": "1,3,2,5"},
         {"src_shape": "()"},
+        {"src_format": "NHWC:align=64", "dst_format": "NCHW:pitch=8", "src_shape": "1,3,2,5"},
     ],
 )
 def test_reverse_swaps_the_panels(server, query):
@@ -111,71 +105,94 @@ def test_a_npy_fills_in_what_it_knows(server, array, typed, fields):
     assert reply == {"body_format": "npy", "fields": dict(zip(names, fields, strict=True))}
 
 
-def nibbles(values):
-    low = np.append(values.ravel().view("u1") & 15, np.zeros(values.size % 2, "u1"))
-    return (low[::2] | low[1::2] << 4).tobytes()
+@pytest.mark.parametrize(
+    "array, typed, fields",
+    [
+        (np.zeros((4, 5, 3), "u1"), {"src_shape": "1,4,5,3"}, ("uint8", "1,4,5,3")),
+        (np.zeros((2, 3), "u1"), {"src_dtype": "int4_x2"}, ("int4_x2", "2,6")),
+        (np.zeros((2, 3), "u1"), {"src_dtype": "int4_x2", "src_shape": "2,5"}, ("int4_x2", "2,5")),
+        (np.zeros((2, 3), "f4"), {"src_dtype": "int4_x2"}, ("float32", "2,3")),
+        (np.zeros(64, "u1"), {"src_format": "ND:pitch=32", "src_dtype": "f16"}, ("float16", "")),
+        (np.zeros(64, "i1"), {"src_offset": "8", "src_shape": "2,3"}, ("int8", "2,3")),
+        (np.zeros(64, "u1"), {"src_format": "nonsense", "src_dtype": "int8"}, ("uint8", "64")),
+    ],
+)
+def test_a_npy_that_only_carries_the_tensor_keeps_what_was_typed(server, array, typed, fields):
+    reply = server.http.post("/explorer/file", params=typed, content=saved(array)).json()
+    assert (reply["fields"]["src_dtype"], reply["fields"]["src_shape"]) == fields
 
 
-VALUES = np.arange(15).reshape(3, 5) % 7
-NZ = {bits: layouts.named("FRACTAL_NZ", bits) for bits in (4, 8, 16)}
-INT4 = VALUES.astype(ml_dtypes.int4)
-FILES = {
-    "no file": (None, None, {}, bytes(512)),
-    "awkward name": (
-        'it\'s a "$(name)" `é`; \\!.bin',
-        VALUES.astype("f2").tobytes(),
-        {},
-        NZ[16].pack(VALUES.astype("f2")).tobytes(),
-    ),
-    "dash": (
-        "-",
-        VALUES.astype("f2").tobytes(),
-        {"dst_format": "ND"},
-        VALUES.astype("f2").tobytes(),
-    ),
-    "named as its result": (
-        "x" * 48 + ".ND.float16.bin",
-        bytes(30),
-        {"dst_format": "ND", "backend": "numpy"},
-        bytes(30),
-    ),
-    "4-bit": ("w.bin", nibbles(INT4), {"src_dtype": "int4"}, nibbles(NZ[4].pack(INT4))),
-    "flat blocked to 4-bit": (
-        "w.bin",
-        NZ[16].pack(VALUES.astype(ml_dtypes.bfloat16)).tobytes(),
-        {"src_format": "NZ:c0=16", "dst_format": "ND", "src_dtype": "bf16", "dst_dtype": "int4"}
-        | {"src_shape": "256", "dst_shape": "[3, 5]"},
-        nibbles(INT4),
-    ),
-    "npy of ml_dtypes": (
-        "-w.npy",
-        saved(VALUES.astype(ml_dtypes.bfloat16)),
-        {"src_dtype": "bfloat16", "dst_dtype": "float8_e5m2", "body_format": "npy"},
-        NZ[8].pack(VALUES.astype(ml_dtypes.float8_e5m2)).tobytes(),
-    ),
-}
+SAFETENSORS = (2).to_bytes(8, "little") + b"{}"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
 
 
-@pytest.mark.parametrize("language", ["curl", "python"])
-@pytest.mark.parametrize("name, content, query, expected", FILES.values(), ids=FILES)
-def test_the_lines_work_as_copied(
-    locked, tmp_path, monkeypatch, language, name, content, query, expected
-):
-    query = {**MATRIX, "src_shape": "3,5", **query, **({"file": name} if name else {})}
-    headers = {"Authorization": f"Bearer {KEY}"}
-    view = locked.http.get("/explorer/picture", params=query, headers=headers).json()
-    monkeypatch.chdir(tmp_path)
-    if name:
-        (tmp_path / name).write_bytes(content)
-    if language == "python":
-        exec(view["python"], {})
-    elif shutil.which("curl"):
-        variables = {"PATH": os.environ["PATH"], "TILECAST_API_KEY": KEY}
-        subprocess.run(["sh", "-c", view["curl"]], env=variables, check=True, timeout=PATIENCE)
-    else:
-        pytest.skip("needs curl")
-    (result,) = [path for path in tmp_path.iterdir() if path.name != name]
-    assert result.name == view["result_name"] and KEY not in view[language]
-    assert (
-        np.load(result).tobytes() if result.suffix == ".npy" else result.read_bytes()
-    ) == expected
+@pytest.mark.parametrize(
+    "name, content, said",
+    [
+        ("x.bin", b"", "The file is empty"),
+        ("x.NPZ", b"PK\x03\x04" + bytes(20), "a .npz archive"),
+        ("x.bin", SAFETENSORS, "a safetensors file"),
+        ("x.onnx", bytes(20), "an ONNX model"),
+        ("x.bin", PNG, "a picture"),
+    ],
+)
+def test_a_file_of_another_kind_is_named(server, name, content, said):
+    reply = server.http.post("/explorer/file", params={"file": name}, content=content)
+    assert said in problem(reply, 422, "invalid_file")["detail"]
+
+
+@pytest.mark.parametrize("query", [{"file": "x.raw"}, {"file": "x.png", "src_offset": "8"}])
+def test_the_users_word_makes_any_file_raw(server, query):
+    assert server.http.post("/explorer/file", params=query, content=PNG).json() == {
+        "body_format": "raw",
+        "fields": {},
+    }
+
+
+def test_the_form_has_a_field_for_every_parameter(server):
+    names = re.findall(r'<(?:input|select) id="\w+" name="(\w+)"', server.get("/").text)
+    assert sorted(names) == sorted([*PARAMETERS, "backend", "at"])
+
+
+def test_a_new_parameter_needs_no_edit_to_the_page(monkeypatch):
+    monkeypatch.setitem(PARAMETERS, "skew", Parameter("skew", "BYTES", "Is <b> bytes.", "4", "new"))
+    fields = form.with_fields("$others")
+    assert 'name="skew"' in fields and "Is &lt;b&gt; bytes." in fields
+
+
+def test_reverse_mirrors_scales_and_flips_or_says_why_not(server):
+    image = {"src_format": "NHWC", "src_dtype": "int8", "src_shape": "1,2,2,3", "dst_dtype": "f32"}
+    given = {"src_scale": "0.5,2,4", "src_zero_point": "-3", "scale_axis": "C", "flip": "H"}
+    back = server.get("/explorer/picture", **image, **given).json()["reverse"]
+    mirrored = {name.replace("src", "dst"): text for name, text in given.items()}
+    assert {name: back.get(name) for name in mirrored} == mirrored and "src_scale" not in back
+    for more in ({"mean": "1"}, {"dst_format": "FRACTAL_NZ", "flip": "1"}):
+        view = server.get("/explorer/picture", **image, **more).json()
+        assert view["reverse"] is None and view["no_reverse"]
+
+
+def test_each_cell_says_which_scale_it_uses(server):
+    blocks = {"src_scale": "1,2,3,4,5,6", "scale_block": "16,16", "dst_dtype": "float32"}
+    view = server.get("/explorer/picture", **MATRIX, **blocks, flip="1").json()
+    assert view["operands"] == [{"role": "src_scale", "values": list("123456")}]
+    for _, index, _, _, scale in view["panels"][0]["cells"]:
+        row, column = map(int, index.split(","))
+        assert int(scale) == row // 16 * 3 + column // 16
+
+
+@pytest.mark.parametrize(
+    "query, parameter",
+    [
+        ({"src_format": "ba"}, "src_format"),
+        ({"src_dtype": "uint8", "dst_dtype": "f32", "src_zero_point": "-9"}, "src_zero_point"),
+        ({"src_format": "ba", "dst_format": "ab", "flip": "-1"}, "flip"),
+    ],
+)
+def test_a_warning_names_its_field(server, query, parameter):
+    (warning,) = server.get("/explorer/picture", **{**MATRIX, **query}).json()["warnings"]
+    assert warning["parameter"] == parameter
+
+
+def test_a_tensor_that_the_server_would_refuse_gets_no_curl_line(server):
+    view = server.get("/explorer/picture", **{**MATRIX, "src_shape": "1000000,1000000"}).json()
+    assert view["curl"] is None and "the limit is" in view["too_large"] and view["command"]

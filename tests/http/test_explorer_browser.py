@@ -100,6 +100,11 @@ def point_at(page, role, grid, row, column, shape):
     """With the mouse, by where the grid's frame really is on the screen."""
     frame = page.locator(f"#{role} svg > g > rect").nth(grid)
     frame.scroll_into_view_if_needed()
+    # On a phone, a wide map scrolls sideways.
+    frame.evaluate(
+        "(frame, share) => frame.closest('.map').scrollTo(frame.width.baseVal.value * share, 0)",
+        column / shape[1],
+    )
     box = frame.bounding_box()
     page.mouse.move(
         box["x"] + box["width"] * (column + 0.5) / shape[1],

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilecast._picture.rulers import Ruler
 from tilecast._picture.sharing import Group, Sharing
 from tilecast._planner.transfer import Descriptor
 from tilecast._shapes import Shape, show_shape
@@ -33,6 +34,8 @@ class Grid(NamedTuple):
 
     label: str
     rows: list[list[Cell]]
+    row_ruler: Ruler | None = None
+    column_ruler: Ruler | None = None
 
 
 class Swatch(NamedTuple):
@@ -172,7 +175,7 @@ class Picture:
         left_out = "gaps and padding are" if self.src.gaps or self.dst.gaps else "padding is"
         return None if self.whole else f"Some of the {left_out} left out."
 
-    def legend(self, numbered: bool, padding: str, gaps: str) -> str:
+    def legend(self, numbered: bool, padding: str, gaps: str, *, rulers: bool = False) -> str:
         """How to read the grids, where padding and gaps are drawn as the last two say."""
         if not self.src.grids:
             return "The tensor is empty: there is nothing to place."
@@ -181,6 +184,7 @@ class Picture:
         sentences = [
             "Memory runs along each row, down a grid, then on to the next grid. "
             "The margin gives each row's offset.",
+            rulers and "Blue numbers are indices, along the axis that heads them.",
             self.colour_meaning and f"{mark} {self.colour_meaning}.",
             unlisted > 0 and f"The key leaves out the last {unlisted} of them.",
             numbered and "A cell's number is its offset in the source.",

@@ -14,6 +14,7 @@ from tilecast._picture.formula import formula
 from tilecast._picture.gaps import spacing_of
 from tilecast._picture.memory import Memory
 from tilecast._picture.model import Cell, Element, Grid, Panel, Picture, Swatch, span_text
+from tilecast._picture.rulers import ruler_along
 from tilecast._picture.sharing import sharings_of
 from tilecast._picture.window import PAGE_AREA, Arrangement, choose_window
 from tilecast._planner.parameters import check_choice
@@ -77,7 +78,7 @@ def _with_window(facts: Picture, transfer: Transfer, at: Shape | None, area: int
     return dataclasses.replace(
         facts,
         box=window.box,
-        src=src,
+        src=dataclasses.replace(src, grids=[_with_rulers(grid, names) for grid in src.grids]),
         dst=dst,
         sharings=sharings,
         swatches=_swatches(colouring, window.box),
@@ -157,7 +158,15 @@ def _grids(cells: list[Cell], arrangement: Arrangement, names: list[str]) -> lis
         else ("gap" if rows[0][0].is_gap else "padding")
         for held, rows in zip(holdings, grids, strict=True)
     )
-    return list(map(Grid, labels, grids))
+    return [Grid(label, rows) for label, rows in zip(labels, grids, strict=True)]
+
+
+def _with_rulers(grid: Grid, names: list[str]) -> Grid:
+    rows = [[cell.element.at if cell.element else None for cell in row] for row in grid.rows]
+    columns = list(zip(*rows, strict=True))
+    return grid._replace(
+        row_ruler=ruler_along(rows, names), column_ruler=ruler_along(columns, names)
+    )
 
 
 def _batches(items: list[Any], size: int) -> list[Any]:

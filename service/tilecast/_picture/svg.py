@@ -19,6 +19,7 @@ _MONO = "ui-monospace,SFMono-Regular,Menlo,Consolas,'Liberation Mono',monospace"
 _SMALL_TEXT = 10
 _CHARACTER = 0.61  # The width of a monospaced character, in font sizes.
 _LABEL = 17  # The room above a grid.
+_RULER = 12
 _GAP = 12
 _ELLIPSIS = 12
 _CELL_SIZES = range(14, 7, -1)
@@ -26,6 +27,7 @@ _LEAST_CELL = 3
 _GOOD_HEIGHT = 400
 _TALLEST_NUMBERED = 720
 _SWATCH = 16
+_RULER_INK = "#0b62d0"
 _WARNING_INK = "#9a6700"
 
 
@@ -46,7 +48,7 @@ class Drawings(NamedTuple):
     legend: str
 
 
-def draw(picture: Picture, width: int = PANEL_WIDTH) -> Drawings:
+def draw(picture: Picture, width: int = PANEL_WIDTH, least_cell: int | None = None) -> Drawings:
     """Both panels with cells of one size, each within `width` if its cells can be that small."""
     panels = [panel for panel in picture.panels if panel.grids]
     room = min(((width - _margins(p)) // p.columns for p in panels), default=0)
@@ -64,8 +66,11 @@ def draw(picture: Picture, width: int = PANEL_WIDTH) -> Drawings:
         key=lambda size: max(_GOOD_HEIGHT, _tallest(panels, size, width)),
         default=max(room, _LEAST_CELL),
     )
+    cell = max(cell, least_cell or 0)
     drawings = [_panel(panel, cell, numbered, width) for panel in picture.panels]
-    return Drawings(drawings, cell, picture.legend(numbered, "Hatched cells", "Dotted cells"))
+    rulers = any(map(_room_for_rulers, panels))
+    legend = picture.legend(numbered, "Hatched cells", "Dotted cells", rulers=rulers)
+    return Drawings(drawings, cell, legend)
 
 
 def draw_key(picture: Picture, width: int) -> Drawing:
@@ -165,20 +170,27 @@ def _text_width(text: str, size: int = _SMALL_TEXT) -> int:
 
 
 def _left_margin(panel: Panel) -> int:
-    return (
-        _text_width(str(panel.grids[-1].rows[-1][0].offset)) + 5 + _ELLIPSIS * panel.columns_cut[0]
-    )
+    texts = [str(panel.grids[-1].rows[-1][0].offset)]
+    texts += [grid.column_ruler.axis for grid in panel.grids if grid.column_ruler]
+    return max(map(_text_width, texts)) + 5 + _ELLIPSIS * panel.columns_cut[0]
 
 
 def _margins(panel: Panel) -> int:
-    return _left_margin(panel) + _ELLIPSIS * panel.columns_cut[1] + 2
+    rulers = [grid.row_ruler for grid in panel.grids if grid.row_ruler]
+    texts = [str(text) for ruler in rulers for text in (ruler.axis, *ruler.marks.values())]
+    right = max((_text_width(text) + 4 for text in texts), default=0)
+    return _left_margin(panel) + _ELLIPSIS * panel.columns_cut[1] + right + 2
+
+
+def _room_for_rulers(panel: Panel) -> int:
+    return _RULER * any(grid.row_ruler or grid.column_ruler for grid in panel.grids)
 
 
 def _slots(panel: Panel, cell: int, width: int) -> tuple[int, int, int]:
     """The room that each grid takes, across and down, and how many go on a line."""
     labels = max(_text_width(grid.label) for grid in panel.grids)
     across = max(_margins(panel) + panel.columns * cell, _left_margin(panel) + labels) + _GAP
-    down = _LABEL * bool(labels) + len(panel.grids[0].rows) * cell + _GAP
+    down = _LABEL * bool(labels) + _room_for_rulers(panel) + len(panel.grids[0].rows) * cell + _GAP
     count = len(panel.grids)
     lines = ceil_div(count, max(1, (width + _GAP) // across))
     return across, down + _ELLIPSIS * sum(panel.rows_cut), ceil_div(count, lines)
@@ -194,6 +206,7 @@ def _panel(panel: Panel, cell: int, numbered: bool, width: int) -> Drawing:
         return Drawing("", 1, 1, [])
     across, down, per_line = _slots(panel, cell, width)
     above = _LABEL * any(grid.label for grid in panel.grids) + _ELLIPSIS * panel.rows_cut[0] + 2
+    above += _room_for_rulers(panel)
     corners = [
         (_left_margin(panel) + number % per_line * across, above + number // per_line * down)
         for number in range(len(panel.grids))
@@ -201,6 +214,8 @@ def _panel(panel: Panel, cell: int, numbered: bool, width: int) -> Drawing:
     parts = list(_patterns(panel))
     for grid, (x, y) in zip(panel.grids, corners, strict=True):
         content = [*_fills(grid, cell, panel.role), *_margin_marks(panel, grid, cell)]
+        if rulers := "".join(_rulers(panel, grid, cell)):
+            content.append(_tag("g", rulers, class_="rulers", fill=_RULER_INK))
         if numbered:
             content.append(_numbers(grid, cell))
         else:
@@ -252,7 +267,7 @@ def _margin_marks(panel: Panel, grid: Grid, cell: int) -> Iterator[str]:
     """The label, the rows' offsets, and dots where memory goes on."""
     width, height = len(grid.rows[0]) * cell, len(grid.rows) * cell
     if grid.label:
-        yield _text(grid.label, 0, -6 - _ELLIPSIS * panel.rows_cut[0])
+        yield _text(grid.label, 0, -6 - _ELLIPSIS * panel.rows_cut[0] - _room_for_rulers(panel))
     every = next(step for step in (1, 2, 4, 8) if step * cell >= _SMALL_TEXT + 3)
     offsets = (
         _text(str(row[0].offset), -4 - _ELLIPSIS * panel.columns_cut[0], (y + 0.5) * cell + 3.5)
@@ -264,6 +279,21 @@ def _margin_marks(panel: Panel, grid: Grid, cell: int) -> Iterator[str]:
     ends += [f"M{width / 2:g} {y}v8" for y in (-11, height + 4)]
     if dots := "".join(itertools.compress(ends, (*panel.columns_cut, *panel.rows_cut))):
         yield _tag("path", d=dots, stroke="currentColor", stroke_width=1.5, stroke_dasharray=1.5)
+
+
+def _rulers(panel: Panel, grid: Grid, cell: int) -> Iterator[str]:
+    """Indices above the columns and to the right of the rows, each line headed by its axis."""
+    top = -4 - _ELLIPSIS * panel.rows_cut[0]
+    if ruler := grid.column_ruler:
+        yield _text(ruler.axis, -4, top, text_anchor="end")
+        room = _text_width(str(max(ruler.marks.values()))) + 6
+        for x, index in ruler.spaced(ceil_div(room, cell)).items():
+            yield _text(str(index), (x + 0.5) * cell, top, text_anchor="middle")
+    if ruler := grid.row_ruler:
+        right = len(grid.rows[0]) * cell + 4 + _ELLIPSIS * panel.columns_cut[1]
+        yield _text(ruler.axis, right, top)
+        for y, index in ruler.spaced(ceil_div(_SMALL_TEXT + 3, cell)).items():
+            yield _text(str(index), right, (y + 0.5) * cell + 3.5)
 
 
 def _numbers(grid: Grid, cell: int) -> str:

@@ -1,10 +1,20 @@
-// The transfer's fields, the address that mirrors them, and problems shown beside them.
+// The transfer's fields, and where each one's value came from.
+//
+// A value is the user's own once they have typed or picked it. Until then it has an origin:
+// "example", "reverse" or "file". It is marked as such, and gives way to what the user says.
 
-import { byId, make } from "./dom.js";
+import { byId } from "./dom.js";
 
 const controls = [...byId("transfer").elements].filter((control) => control.name);
-const NAMES = controls.map((control) => control.name);
-const SHAPES = ["src_shape", "logical_shape", "dst_shape"];
+const folds = [...byId("transfer").querySelectorAll("details")];
+const namesOfKind = (kind) => controls.filter((c) => c.dataset.kind === kind).map((c) => c.name);
+export const NAMES = controls.map((control) => control.name);
+export const SHAPES = namesOfKind("SHAPE");
+export const ORIGINS = { example: "example", reverse: "from Reverse", file: "from the file" };
+const origins = new Map();
+
+export const originOf = (name) => origins.get(name);
+export const namesFrom = (origin) => NAMES.filter((name) => originOf(name) === origin);
 
 /** The fields that are filled in. */
 export function readFields() {
@@ -12,93 +22,89 @@ export function readFields() {
   return Object.fromEntries(entries.filter(([, value]) => value));
 }
 
-export function writeFields(fields) {
-  for (const control of controls) {
-    const value = fields[control.name] ?? "";
-    // An unknown choice from an address is kept, so that the server can say what is wrong.
-    if (control.options && ![...control.options].some((option) => option.value === value)) {
-      control.append(new Option(value));
-    }
-    control.value = value;
+export function without(fields, names) {
+  return Object.fromEntries(Object.entries(fields).filter(([name]) => !names.includes(name)));
+}
+
+/** Those that the service's own routes take. */
+export const transferFields = () => without(readFields(), ["at"]);
+
+/** With no `origin`, the value is the user's. */
+export function setField(name, value, origin) {
+  const control = byId(name);
+  // An unknown choice from an address is kept, so that the server can say what is wrong.
+  if (control.options && ![...control.options].some((option) => option.value === value)) {
+    control.append(new Option(value));
   }
+  control.value = value;
+  setOrigin(name, value ? origin : undefined);
 }
 
-export function addressOf(fields) {
-  const entries = NAMES.filter((name) => fields[name]).map((name) => [name, fields[name]]);
-  return `?${new URLSearchParams(entries)}`.replace(/%2C|%3A/g, decodeURIComponent);
+export function clearFields(names) {
+  for (const name of names) setField(name, "");
 }
 
-export function fieldsInAddress() {
-  const entries = [...new URLSearchParams(location.search)].filter(([n]) => NAMES.includes(n));
-  return entries.length ? Object.fromEntries(entries) : null;
+/** `originFor` gives the origin of each field by its name. */
+export function writeFields(fields, originFor) {
+  for (const name of NAMES) setField(name, fields[name] ?? "", originFor(name));
+}
+
+function setOrigin(name, origin) {
+  origins.set(name, origin);
+  const label = byId(name).labels[0];
+  if (origin) label.dataset.origin = ORIGINS[origin];
+  else delete label.dataset.origin;
+  byId(name).classList.toggle("lent", Boolean(origin));
+  folds.forEach(summarise);
+}
+
+/** A closed fold must not hide what it does. */
+function summarise(fold) {
+  const filled = Object.entries(readFields()).filter(([name]) => fold.contains(byId(name)));
+  fold.querySelector(".filled").textContent = listed(Object.fromEntries(filled));
+}
+
+export function listed(fields) {
+  return Object.entries(fields).map((entry) => entry.join("=")).join("  ");
+}
+
+/** The shapes that an example or Reverse left, if the user has since given a shape of their own. */
+export function spareShapes() {
+  const filled = SHAPES.filter((name) => readFields()[name]);
+  const spare = filled.filter((name) => ["example", "reverse"].includes(originOf(name)));
+  return spare.length < filled.length ? spare : [];
+}
+
+/** The origin of a field that Reverse fills in. An example turned round is still an example. */
+export function originsAfterReverse() {
+  const [fields, ofExample] = [readFields(), namesFrom("example")];
+  const mirror = (name) => name.replace(/^(src|dst)_/, (end) => (end === "src_" ? "dst_" : "src_"));
+  const sources = (name) => {
+    if (SHAPES.includes(name)) return SHAPES;
+    return [fields[mirror(name)] ? mirror(name) : name];
+  };
+  return (name) => (sources(name).some((each) => ofExample.includes(each)) ? "example" : "reverse");
 }
 
 /** `onEdit` hears of every change that the user makes. */
 export function watchFields(onEdit) {
-  const edited = (control) => {
+  const edited = ({ name, dataset }) => {
+    setOrigin(name, undefined);
     // An index means nothing in another shape.
-    if (SHAPES.includes(control.name) || control.name.endsWith("format")) byId("at").value = "";
+    if (["SHAPE", "FORMAT"].includes(dataset.kind)) clearFields(["at"]);
+    // Reverse's shapes are those of its source, and would be read in another order.
+    if (name === "src_format") clearFields(SHAPES.filter((shape) => originOf(shape) === "reverse"));
     onEdit();
   };
   for (const control of controls) control.addEventListener("input", () => edited(control));
   for (const list of document.querySelectorAll(".picker select")) {
     const input = list.previousElementSibling;
-    list.addEventListener("focus", () => (list.value = input.value));
+    list.selectedIndex = -1;
+    // Picking what an example left must count as a choice, so that is never shown as picked.
+    list.addEventListener("focus", () => (list.value = originOf(input.name) ? "" : input.value));
     list.addEventListener("change", () => {
       input.value = list.value;
       edited(input);
     });
-  }
-}
-
-export function fillLists(catalogue) {
-  for (const list of document.querySelectorAll(".picker select")) {
-    list.replaceChildren(...catalogue[list.dataset.lists].map((name) => new Option(name)));
-    list.selectedIndex = -1;
-  }
-}
-
-/** The field at fault: the one that the problem names, or else the likeliest for its code. */
-export function culprit({ parameter, code, detail, hint, operation }) {
-  if (NAMES.includes(parameter)) return byId(parameter);
-  if (code === "backend_unavailable") return byId("backend");
-  if (code === "unsupported_transfer") {
-    return byId(operation.startsWith("cast") ? "dst_dtype" : "dst_format");
-  }
-  if (!["unresolved_shape", "shape_mismatch", "too_large"].includes(code)) return null;
-  const named = `${detail} ${hint}`.match(SHAPES.join("|"))?.[0];
-  return byId(named ?? SHAPES.find((name) => readFields()[name]) ?? "src_shape");
-}
-
-/** One problem at a time; a later one, or `clear`, takes it away. */
-export class Notice {
-  #node;
-  #control;
-
-  constructor(id) {
-    this.id = id;
-  }
-
-  clear() {
-    this.#node?.remove();
-    this.#control?.removeAttribute("aria-invalid");
-    this.#control?.removeAttribute("aria-describedby");
-    this.#node = this.#control = null;
-  }
-
-  show({ detail, hint }, control) {
-    this.clear();
-    const lines = [make("p", { className: "detail" }, detail), make("p", {}, hint ?? "")];
-    this.#node = make("div", { id: this.id, className: "problem", role: "alert" }, ...lines);
-    this.#control = control;
-    control?.setAttribute("aria-invalid", "true");
-    control?.setAttribute("aria-describedby", this.id);
-    const home = control?.closest("[data-errors]") ?? byId("transfer");
-    home.hidden = false;
-    // In a grid of two columns, straight under the field's own row.
-    const cells = home.matches("fieldset") ? [...home.children].slice(1) : [];
-    const endOfRow = cells[cells.indexOf(control?.closest(".field")) | 1];
-    if (endOfRow) endOfRow.after(this.#node);
-    else home.append(this.#node);
   }
 }

@@ -1,175 +1,51 @@
 // What happens when: an edit, an example, a file or a key each lead to one `refresh`.
 
-import { watchFiles } from "./chooser.js";
+import { addressOf, readAddress } from "./address.js";
 import { watchCopyButtons } from "./clipboard.js";
 import { byId, make, offer } from "./dom.js";
 import {
-  Notice, addressOf, culprit, fieldsInAddress, fillLists, readFields, watchFields, writeFields,
+  SHAPES, clearFields, originOf, originsAfterReverse, readFields, spareShapes, transferFields,
+  watchFields, without, writeFields,
 } from "./fields.js";
+import { askForKey, hideKeyForm, watchKey } from "./key.js";
 import { mapWidth, showMaps } from "./maps.js";
+import { Notice, culprit, forgetReadings, shapesReadAnew, showWarnings } from "./notices.js";
 import { PRESETS } from "./presets.js";
-import { Latest, call, hasKey, setKey } from "./service.js";
+import { Latest, call } from "./service.js";
+import {
+  dropResult, resumeFile, setFileAside, setView, uploadQuery, watchUploads,
+} from "./upload.js";
 import { showWindow } from "./window.js";
 
 const TYPING_PAUSE = 200; // Milliseconds.
-const FILE_START = 16384; // Bytes; a .npy header is never longer.
 const drawing = new Latest();
-const converting = new Latest();
-const fieldNotice = new Notice("problem");
-const fileNotice = new Notice("file-problem");
+const notice = new Notice("problem");
+const asExample = () => "example";
 let view = null; // The server's answer for the fields as they stand; null until there is one.
-let upload = null; // The chosen file, with its `body_format`.
-let timer, drawnWidth, listed;
-
-function transferFields() {
-  const { at, ...fields } = readFields();
-  return fields;
-}
+let timer, drawnWidth;
 
 /** Nothing that was worked out for the old fields may be taken for the new. */
 function invalidate() {
   clearTimeout(timer);
   drawing.cancel();
-  converting.cancel();
-  view = null;
+  dropResult();
+  setView((view = null));
   document.body.ariaBusy = "true";
-  byId("convert").disabled = byId("code").inert = true;
-  byId("converted").textContent = "";
-  offer(byId("download"), null);
-  fileNotice.clear();
+  byId("code").inert = true;
 }
 
 function refresh() {
   document.body.ariaBusy = "true";
-  const fields = readFields();
-  if (addressOf(fields) !== location.search) history.replaceState(null, "", addressOf(fields));
-  markPreset();
+  mirrorFields();
   byId("picture").hidden = false; // So that its width can be measured.
   drawnWidth = mapWidth() || drawnWidth;
   byId("picture").hidden = !byId("legend").textContent;
-  const query = {
-    ...fields,
-    width: Math.min(Math.max(drawnWidth, 200), 1000),
-    base: new URL(".", location.origin + location.pathname).href,
-    ...(upload && { file: upload.file.name, body_format: upload.body_format }),
-  };
-  return drawing.run((signal) => call("explorer/picture", query, { signal }), show, refuse);
+  return drawing.run(askForPicture, show, refuse);
 }
 
-function settle(newView) {
-  view = newView;
-  document.body.ariaBusy = null;
-  for (const id of ["picture", "code"]) {
-    byId(id).classList.toggle("stale", !view);
-    byId(id).inert = !view;
-  }
-  byId("reverse").disabled = !view;
-  byId("convert").disabled = !view || !upload;
-}
-
-function show(newView) {
-  settle(newView);
-  fieldNotice.clear();
-  byId("key-form").hidden = true;
-  byId("picture").hidden = byId("code").hidden = false;
-  showMaps(view, view.at);
-  showWindow(view, refresh);
-  const [source, target] = view.panels;
-  byId("src_shape").placeholder = source.shape;
-  byId("logical_shape").placeholder = source.logical_shape;
-  byId("dst_shape").placeholder = target.shape;
-  byId("backend-note").textContent = `Backend for this transfer: ${view.backend}.`;
-  for (const id of ["legend", "curl", "python"]) byId(id).textContent = view[id];
-  offer(byId("save-picture"), new Blob([view.svg], { type: "image/svg+xml" }));
-  // The lists are a convenience: if they fail to come, the next picture asks again.
-  listed ??= call("v1/transfers", {}).then(fillLists, () => (listed = null));
-}
-
-function refuse(problem) {
-  settle(null);
-  for (const id of ["src_shape", "logical_shape", "dst_shape"]) byId(id).placeholder = "";
-  byId("backend-note").textContent = "";
-  if (problem.code === "unauthorized") askForKey();
-  else fieldNotice.show(problem, culprit(problem));
-}
-
-function askForKey() {
-  byId("key-form").hidden = false;
-  if (hasKey()) fieldNotice.show({ detail: "The server does not accept this key." }, byId("key"));
-  byId("key").focus();
-}
-
-function markPreset() {
-  const address = addressOf(transferFields());
-  const current = PRESETS.find((preset) => addressOf(preset.fields) === address);
-  PRESETS.forEach((preset, number) => {
-    byId("presets").children[number].ariaCurrent = preset === current ? "true" : null;
-  });
-  byId("preset-note").textContent = current?.note ?? "";
-}
-
-function setUpload(chosen) {
-  upload = chosen;
-  byId("file-name").textContent = upload?.file.name ?? "";
-}
-
-/** Another transfer altogether, which the chosen file is not meant for. */
-function open(fields) {
+function redraw() {
   invalidate();
-  setUpload(null);
-  writeFields(fields);
-  refresh();
-}
-
-function visit(fields) {
-  history.pushState(null, "", addressOf(fields));
-  open(fields);
-}
-
-function choose(file) {
-  const query = { ...transferFields(), ...(/\.npy$/i.test(file.name) && { body_format: "npy" }) };
-  const describe = (signal) =>
-    call("explorer/file", query, { signal, body: file.slice(0, FILE_START) });
-  const adopt = async ({ body_format, fields }) => {
-    invalidate();
-    setUpload({ file, body_format });
-    writeFields({ ...transferFields(), ...fields });
-    await refresh();
-    if (view && upload?.file === file) convert();
-    else byId("problem")?.scrollIntoView({ block: "center" });
-  };
-  const reject = (problem) => {
-    open(readFields());
-    refuseFile(problem);
-  };
-  converting.run(describe, adopt, reject);
-}
-
-function convert() {
-  const { file, body_format } = upload;
-  const name = view.result_name;
-  const read = async (reply) => ({ headers: reply.headers, blob: await reply.blob() });
-  const send = (signal) =>
-    call("v1/transform", { ...transferFields(), body_format }, { signal, body: file, read });
-  fileNotice.clear();
-  offer(byId("download"), null);
-  byId("converted").textContent = "Converting…";
-  converting.run(send, ({ headers, blob }) => {
-    const [format, dtype, shape, backend] =
-      ["Format", "Dtype", "Shape", "Backend"].map((part) => headers.get(`Tensor-${part}`));
-    byId("converted").textContent =
-      `${format} ${dtype} (${shape}), ${blob.size.toLocaleString("en")} bytes, made by ${backend}.`;
-    Object.assign(byId("download"), { download: name, textContent: `Save ${name}` });
-    offer(byId("download"), blob);
-    byId("download").focus();
-  }, refuseFile);
-}
-
-function refuseFile(problem) {
-  byId("converted").textContent = "";
-  if (problem.code === "unauthorized") return askForKey();
-  fileNotice.show(problem, byId("file"));
-  byId("file-problem").scrollIntoView({ block: "nearest" });
+  return refresh();
 }
 
 function later() {
@@ -177,32 +53,122 @@ function later() {
   timer = setTimeout(refresh, TYPING_PAUSE);
 }
 
+/** Shapes that an example or Reverse left are dropped once they disagree with the user's own. */
+async function askForPicture(signal) {
+  const page = {
+    width: Math.min(Math.max(drawnWidth, 200), 1000),
+    base: new URL(".", location.origin + location.pathname).href,
+    ...uploadQuery(),
+  };
+  const ask = (fields) => call("explorer/picture", { ...fields, ...page }, { signal });
+  const [fields, spare] = [readFields(), spareShapes()];
+  try {
+    return await ask(fields);
+  } catch (problem) {
+    if (problem.code !== "shape_mismatch" || !spare.length) throw problem;
+    const second = ask(without(fields, spare));
+    const other = await second.then(() => null, (refusal) => refusal);
+    // A blocked target's shape cannot stand in for the source's, so that is not spare after all.
+    const isNeeded = fields.dst_shape && other && culprit(other)?.id === "src_shape";
+    if (isNeeded || signal.aborted) throw problem;
+    clearFields(spare);
+    mirrorFields();
+    return second;
+  }
+}
+
+function mirrorFields() {
+  const address = addressOf(readFields(), originOf);
+  if (address !== location.search + location.hash) history.replaceState(null, "", address);
+  const transfer = addressOf(transferFields());
+  const current = PRESETS.find((preset) => addressOf(preset.fields) === transfer);
+  PRESETS.forEach((preset, number) => {
+    byId("presets").children[number].ariaCurrent = preset === current ? "true" : null;
+  });
+  byId("preset-note").textContent = current?.note ?? "";
+}
+
+function settle(newView) {
+  setView((view = newView));
+  document.body.ariaBusy = null;
+  notice.clear();
+  showWarnings(view ? [...view.warnings, ...shapesReadAnew(view)] : []);
+  for (const id of ["picture", "code"]) {
+    byId(id).classList.toggle("stale", !view);
+    byId(id).inert = !view;
+  }
+  byId("reverse").disabled = !view?.reverse;
+  byId("no-reverse").textContent = view?.no_reverse ?? "";
+  for (const name of SHAPES) {
+    const panel = view?.panels[name.startsWith("dst_") ? 1 : 0];
+    byId(name).placeholder = panel?.[name.replace(/^(src|dst)_/, "")] ?? "";
+  }
+}
+
+function show(newView) {
+  settle(newView);
+  hideKeyForm();
+  byId("picture").hidden = byId("code").hidden = false;
+  showMaps(view);
+  showWindow(view, refresh);
+  for (const id of ["legend", "curl", "command", "python"]) byId(id).textContent = view[id];
+  byId("backend-note").textContent = `Backend for this transfer: ${view.backend}.`;
+  byId("no-curl").textContent =
+    view.too_large && `This server would refuse the tensor, so there is no line. ${view.too_large}`;
+  document.querySelector("[data-copies=curl]").hidden = !view.curl;
+  offer(byId("save-picture"), new Blob([view.svg], { type: "image/svg+xml" }));
+}
+
+function refuse(problem) {
+  settle(null);
+  if (problem.code === "unauthorized") return askForKey();
+  if (problem.code) hideKeyForm(); // Only a request with the right key gets this far.
+  notice.show(problem, culprit(problem), retry);
+  // Unless that would take the field that is being edited off the screen.
+  if (!document.activeElement.form) notice.reveal();
+}
+
+function retry() {
+  redraw();
+  resumeFile();
+}
+
+/** Another transfer altogether, which the chosen file is not meant for. */
+function open(fields, originFor) {
+  setFileAside();
+  forgetReadings();
+  writeFields(fields, originFor);
+  redraw();
+}
+
+function visit(fields, originFor) {
+  history.pushState(null, "", addressOf(fields, originFor));
+  open(fields, originFor);
+}
+
+function openAddress() {
+  open(...(readAddress() ?? [PRESETS[0].fields, asExample]));
+}
+
 byId("presets").append(
   ...PRESETS.map(({ name, fields }) => {
     const onclick = (event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
-      visit(fields);
+      visit(fields, asExample);
     };
-    return make("a", { href: addressOf(fields), onclick }, name);
+    return make("a", { href: addressOf(fields, asExample), onclick }, name);
   }),
 );
 watchFields(() => {
   invalidate();
   later();
 });
-watchFiles(choose);
+watchUploads(redraw);
+watchKey(retry);
 watchCopyButtons();
-byId("reverse").onclick = () => view && visit(view.reverse);
-byId("convert").onclick = convert;
-byId("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  setKey(byId("key").value);
-  invalidate();
-  refresh();
-};
+byId("reverse").onclick = () => view?.reverse && visit(view.reverse, originsAfterReverse());
+addEventListener("online", () => view || retry());
 addEventListener("resize", () => view && mapWidth() && mapWidth() !== drawnWidth && later());
-
-const openAddress = () => open(fieldsInAddress() ?? PRESETS[0].fields);
 addEventListener("popstate", openAddress);
 openAddress();

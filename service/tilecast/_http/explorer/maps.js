@@ -1,62 +1,72 @@
 // The two maps, which the server draws, and the pointer that ties them together.
 
-import { byId } from "./dom.js";
+import { byId, make } from "./dom.js";
+import { showReadout } from "./readout.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const sides = ["source", "target"].map((role, number) => ({
   number,
   section: byId(role),
   map: byId(role).querySelector(".map"),
-  output: byId(`${role}-offset`),
   position: null, // Of the pointer, in `panel.cells`.
 }));
 let view;
+let isPinned = false; // A pinned pointer stays where it is when the mouse moves on.
 
 export const mapWidth = () => sides[0].map.clientWidth;
 
-/** `at` is the index of an element to point at, if any. */
-export function showMaps(newView, at) {
+const parse = (svg) => new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;
+
+export function showMaps(newView) {
   view = newView;
   for (const side of sides) {
     const panel = (side.panel = view.panels[side.number]);
     side.section.querySelector(".title").textContent = panel.title;
     side.section.querySelector(".summary").textContent = panel.summary;
     side.section.querySelector(".formula").textContent = panel.formula.join("\n");
-    side.svg = new DOMParser().parseFromString(panel.svg, "image/svg+xml").documentElement;
+    side.svg = parse(panel.svg);
     side.pointer = side.svg.appendChild(document.createElementNS(SVG, "rect"));
     side.pointer.classList.add("pointer");
     side.map.replaceChildren(side.svg);
     side.map.hidden = !panel.cells.length;
     side.perGrid = panel.cells.length / panel.corners.length;
   }
-  const position = sides[0].panel.cells.findIndex(([, index]) => at !== null && index === at);
+  showChanges();
+  const position = sides[0].panel.cells.findIndex(([, index]) => index === view.at);
+  pin(position >= 0);
   point(sides[0], position < 0 ? null : position);
+  scrollToPointer(sides[0]);
+}
+
+/** What happens besides the move, and the key to the colours of shared values. */
+function showChanges() {
+  const lines = view.changes.flatMap(([name, text]) => [make("dt", {}, name), make("dd", {}, text)]);
+  byId("changes").replaceChildren(...lines);
+  byId("colour-key").replaceChildren(...(view.key ? [parse(view.key)] : []));
+  byId("sharing").hidden = !lines.length;
+}
+
+function pin(on) {
+  isPinned = on;
+  byId("picture").classList.toggle("pinned", on);
 }
 
 function point(side, position) {
-  const [offset, index, ...offsets] = side.panel.cells[position] ?? [];
-  if (index === undefined) offsets[side.number] = offset;
-  for (const each of sides) {
-    const own = offsets[each.number];
-    const found = each.panel.cells.findIndex(([candidate]) => candidate === own);
-    movePointer(each, found < 0 ? null : found);
-    each.output.textContent = own === undefined ? "–" : describeOffset(own, each.panel.bits);
-  }
-  byId("element").classList.toggle("idle", position === null);
-  byId("element").textContent =
-    position === null ? "Point at a cell" : describeElement(index, side);
+  const cell = side.panel.cells[position];
+  const [, index, ...offsets] = cell ?? [];
+  const other = sides[1 - side.number];
+  const twin = other.panel.cells.findIndex(([offset]) => offset === offsets[other.number]);
+  movePointer(side, position);
+  movePointer(other, index === undefined || twin < 0 ? null : twin);
+  scrollToPointer(other);
+  showReadout(view, side.number, cell);
 }
 
-function describeElement(index, side) {
-  if (index === undefined) return side.number ? "padding, written as zero" : "padding, never read";
-  const positions = index.split(",");
-  return view.axes.map((name, axis) => `${name}=${positions[axis]}`).join(" ") || "the scalar";
-}
-
-function describeOffset(offset, bits) {
-  const bit = BigInt(offset) * BigInt(bits);
-  const nibble = bits === 4 ? `, ${bit % 8n ? "high" : "low"} half` : "";
-  return `${offset} (byte ${bit / 8n}${nibble})`;
+/** Sideways only, for a map that is wider than a phone. */
+function scrollToPointer({ map, pointer, position }) {
+  const x = Number(pointer.getAttribute("x"));
+  const isOutside = x < map.scrollLeft || x + view.cell > map.scrollLeft + map.clientWidth;
+  if (position !== null && isOutside) map.scrollLeft = x - map.clientWidth / 2;
 }
 
 function movePointer(side, position) {
@@ -86,6 +96,7 @@ function positionUnder(side, event) {
 }
 
 function step(side, event) {
+  if (event.key === "Escape") return pin(false);
   const { columns, cells } = side.panel;
   const from = side.position ?? 0;
   const to = {
@@ -104,13 +115,24 @@ function step(side, event) {
   side.pointer.scrollIntoView({ block: "nearest" });
 }
 
+function follow(side, event) {
+  const position = positionUnder(side, event);
+  if (!isPinned && position !== null && position !== side.position) point(side, position);
+}
+
+/** A click pins a cell. One on the same cell, or on none, lets go. */
+function click(side, event) {
+  const position = positionUnder(side, event);
+  pin(position !== null && !(isPinned && position === side.position));
+  if (position !== null) point(side, position);
+}
+
 for (const side of sides) {
-  const follow = (event) => {
-    const position = positionUnder(side, event);
-    if (position !== null && position !== side.position) point(side, position);
-  };
-  side.map.addEventListener("pointermove", follow);
-  side.map.addEventListener("pointerdown", follow);
-  side.map.addEventListener("focus", () => point(side, side.position ?? 0));
-  side.map.addEventListener("keydown", (event) => step(side, event));
+  const { map } = side;
+  map.addEventListener("pointermove", (event) => follow(side, event));
+  map.addEventListener("click", (event) => click(side, event));
+  map.addEventListener("focus", () => {
+    if (map.matches(":focus-visible")) point(side, side.position ?? 0); // Reached by the keyboard.
+  });
+  map.addEventListener("keydown", (event) => step(side, event));
 }

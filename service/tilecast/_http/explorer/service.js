@@ -7,6 +7,8 @@ export class Problem extends Error {
   constructor(document) {
     super(document.detail);
     Object.assign(this, document);
+    // A cut network, or a server that is busy or restarting: the same request may yet succeed.
+    this.mayPass = [undefined, 408, 429, 502, 503, 504].includes(document.status);
   }
 }
 
@@ -31,6 +33,11 @@ function headers() {
   return key ? { Authorization: `Bearer ${bytes}` } : {};
 }
 
+function foreignProblem({ status }) {
+  const detail = `A proxy in front of the server answered with the status ${status}.`;
+  return { status, detail, hint: status === 413 ? "Raise its limit on a request's body." : "" };
+}
+
 /** What `read` makes of the reply. With a body, it is a POST. */
 export async function call(path, query, { signal, body, read = (reply) => reply.json() } = {}) {
   const options = { method: body ? "POST" : "GET", headers: headers(), body, signal };
@@ -38,7 +45,7 @@ export async function call(path, query, { signal, body, read = (reply) => reply.
     const reply = await fetch(`${path}?${new URLSearchParams(query)}`, options);
     if (reply.ok) return await read(reply);
     const isOurs = reply.headers.get("Content-Type") === "application/problem+json";
-    throw new Problem(isOurs ? await reply.json() : { detail: `The reply was ${reply.status}.` });
+    throw new Problem(isOurs ? await reply.json() : foreignProblem(reply));
   } catch (error) {
     if (error instanceof Problem) throw error;
     throw new Problem({

@@ -1,25 +1,50 @@
 """A picture as the page's script takes it. Offsets are text: JavaScript rounds past 2**53."""
 
-import contextlib
-import math
+import re
 from typing import Any
 
-from tilecast._dtypes import parse_dtype, stored_dtype
-from tilecast._engine.conversion import Conversion
-from tilecast._errors import TilecastError
-from tilecast._formats.npy import Header
-from tilecast._http.explorer.snippets import shape_text
+from tilecast._http.explorer.snippets import Job, numbers_of
+from tilecast._http.explorer.upload import shape_text
+from tilecast._layouts.model import Layout
 from tilecast._picture.model import Cell, Panel, Picture
-from tilecast._picture.svg import Drawing, as_svg, draw
-from tilecast._shapes import parse_shape
-from tilecast_kernels.dtypes import DTYPES
+from tilecast._picture.svg import Drawing, as_svg, draw, draw_key
+from tilecast._planner.parameters import PARAMETERS, as_text
+from tilecast._warnings import TilecastWarning, warning_document
+
+_NARROW = 420  # Pixels. A narrower map is on a phone: it keeps its cells large, and scrolls.
+_FINGER_CELL = 16
 
 
-def page_view(picture: Picture, width: int) -> dict[str, Any]:
-    drawings = draw(picture, width)
+def page_view(job: Job, picture: Picture, width: int) -> dict[str, Any]:
+    transfer = job.conversion.transfer
+    drawings = draw(picture, width, _FINGER_CELL if width < _NARROW else None)
+    ends = (
+        (transfer.src_side.layout, transfer.src_dtype, picture.header_nbytes),
+        (transfer.dst_side.layout, transfer.dst_dtype, 0),
+    )
+    panels = [
+        {
+            **_panel(picture, panel, drawing),
+            "order": _stored_order(layout),
+            "bits": (dtype.single or dtype).bits,
+            "header": str(header),
+        }
+        for panel, drawing, (layout, dtype, header) in zip(
+            picture.panels, drawings.panels, ends, strict=True
+        )
+    ]
+    values = {
+        str(role): as_text(numbers_of(value)).split(",") for role, value in job.values.items()
+    }
     return {
         "axes": picture.axes,
-        "panels": list(map(_panel, picture.panels, drawings.panels)),
+        "extents": picture.extents,
+        "last_of_flipped": {axis: str(picture.shape[axis] - 1) for axis in picture.flips},
+        "operands": [{"role": each.role, "values": values[each.role]} for each in picture.sharings],
+        "changes": picture.changes,
+        "key": draw_key(picture, width).svg if picture.key else None,
+        "warnings": list(map(_warning, picture.warnings)),
+        "panels": panels,
         "cell": drawings.cell,
         "legend": drawings.legend,
         "window_note": picture.window_note,
@@ -29,27 +54,42 @@ def page_view(picture: Picture, width: int) -> dict[str, Any]:
     }
 
 
-def _panel(panel: Panel, drawing: Drawing) -> dict[str, Any]:
+def _panel(picture: Picture, panel: Panel, drawing: Drawing) -> dict[str, Any]:
     return {
         "title": panel.title,
         "summary": panel.summary,
         "formula": panel.formula,
         "shape": shape_text(panel.tensor.shape),
         "logical_shape": shape_text(panel.tensor.logical_shape),
-        "bits": DTYPES[panel.tensor.dtype].bits,
         "svg": drawing.svg,
         "corners": drawing.corners,
         "columns": panel.columns,
-        "cells": list(map(_cell, panel.cells)),
+        "cells": [_cell(picture, cell) for cell in panel.cells],
+        "gaps": [str(cell.offset) for cell in panel.cells if cell.is_gap],
     }
 
 
-def _cell(cell: Cell) -> list[str]:
-    """Its offset and, unless it is padding, the element's index and both of its offsets."""
+def _stored_order(layout: Layout) -> str | None:
+    """The axes that a stored shape lists, where the layout is only an order of them."""
+    if layout.blocked or layout.positional:
+        return None
+    names = layout.axis_names(0)
+    return ", ".join(names[axis] for axis in layout.stored_order)
+
+
+def _cell(picture: Picture, cell: Cell) -> list[str]:
+    """Its offset, then any element's index and its offsets: source, target and each operand's."""
     if (element := cell.element) is None:
         return [str(cell.offset)]
-    index = ",".join(map(str, element.at))
-    return [str(cell.offset), index, str(element.src_offset), str(element.dst_offset)]
+    shared = (sharing.offsets(element.at) for sharing in picture.sharings)
+    offsets = (element.src_offset, element.dst_offset, *shared)
+    return [str(cell.offset), as_text(element.at), *map(str, offsets)]
+
+
+def _warning(warning: TilecastWarning) -> dict[str, str | None]:
+    """It belongs beside the first parameter that it names."""
+    named = (word for word in re.findall(r"\w+", warning.detail) if word in PARAMETERS)
+    return {**warning_document(warning), "parameter": next(named, None)}
 
 
 def _move(picture: Picture, axis: int, text: str) -> dict[str, str | None]:
@@ -61,35 +101,3 @@ def _move(picture: Picture, axis: int, text: str) -> dict[str, str | None]:
 
     span, name = picture.box[axis], picture.axes[axis]
     return {"axis": name, "text": text, "earlier": at(span.start - 1), "later": at(span.stop)}
-
-
-def reverse_fields(conversion: Conversion) -> dict[str, str]:
-    """The transfer that takes the result back, with the one shape that it needs."""
-    src, dst, transfer = conversion.src, conversion.dst, conversion.transfer
-    if not transfer.dst_side.layout.blocked:
-        shape = {"src_shape": shape_text(dst.shape)}
-    elif not transfer.src_side.layout.blocked:
-        shape = {"dst_shape": shape_text(src.shape)}
-    else:
-        shape = {"logical_shape": shape_text(dst.logical_shape)}
-    dtypes = {
-        "src_dtype": dst.dtype,
-        **({"dst_dtype": src.dtype} if src.dtype != dst.dtype else {}),
-    }
-    return {"src_format": dst.format, "dst_format": src.format, **dtypes, **shape}
-
-
-def header_fields(header: Header, src_dtype: str | None, src_shape: str | None) -> dict[str, str]:
-    """What a `.npy` says of itself. The fields keep only what it cannot say."""
-    fields = {"src_dtype": "", "src_shape": shape_text(header.shape)}
-    if header.dtype.kind != "V":
-        fields["src_dtype"] = stored_dtype(header.dtype, None).name
-    with contextlib.suppress(TilecastError):  # A field that cannot be read is just replaced.
-        named = parse_dtype(src_dtype or "")
-        # Void is what NumPy makes of ml_dtypes' types, and of no others.
-        if header.dtype == f"V{named.itemsize}" and not named.in_numpy:
-            fields["src_dtype"] = named.name
-    with contextlib.suppress(TilecastError):
-        if src_shape and header.shape == (math.prod(parse_shape(src_shape, "src_shape")),):
-            fields["src_shape"] = src_shape
-    return fields

@@ -3,7 +3,7 @@
 import { byId, make } from "./dom.js";
 
 /** `onMove` is called once the field `at` has its new value. */
-export function showWindow({ axes, moves, window_note }, onMove) {
+export function showWindow({ axes, extents, moves, window_note }, onMove) {
   const focused = document.activeElement.id;
   const at = byId("at");
   const button = (move, direction, arrow) =>
@@ -23,6 +23,6 @@ export function showWindow({ axes, moves, window_note }, onMove) {
   byId("moves").replaceChildren(...moves.map(control));
   byId("moves").querySelector(`[id="${focused}"]`)?.focus();
   byId("window-note").textContent = moves.length ? "Showing" : window_note;
-  byId("window").hidden = !window_note && !at.value && focused !== at.id;
+  byId("extents").textContent = window_note ? "" : extents;
   at.placeholder = axes.join(",");
 }
