@@ -19,10 +19,12 @@ from tests.files.fuzz import damage_tree
 from tests.files.samples import CODES
 from tilecast import TilecastError
 from tilecast._checkpoints import job
-from tilecast._checkpoints.quantized import dequantizing
+from tilecast._checkpoints.quantized import dequantizing, quantizing
 from tilecast._errors import to_problem
 
 SAMPLES = [sample(name) for name in MAKERS]
+SCHEMES = ("fp8_tensor", "fp8_block:block=3x5", "int4_group:group=-1:asymmetric=1", "int8_channel")
+REFUSALS = ("invalid_file", "not_implemented", "invalid_request", "tensor_not_found")
 WORDS = (
     "fp8", "mxfp4", "compressed-tensors", "modelopt", "gptq", "awq", "pack-quantized", "block",
     "int-quantized", "nvfp4-pack-quantized", "channel", "tensor", "group", "int", "float", "re:(",
@@ -68,6 +70,10 @@ def noise(shape, dtype, rng):
 
 def check(folder, rng):
     source, out = folder / "in", folder / "out"
+    if rng.random() < 0.2:
+        planned = quantizing.plan(source, str(out), rng.choice(SCHEMES), (), (), "numpy")
+        job.run(planned.job, job.write_here, lambda nbytes: None)
+        source, out = out, folder / "out" / "back"
     dtype = rng.choice(("bfloat16", "float32"))
     planned = dequantizing.plan(source, str(out), dtype, "numpy")
     job.run(planned.job, job.write_here, lambda nbytes: None)
@@ -95,7 +101,7 @@ def fuzz(folder, rounds, seed=0):
             check(folder, rng)
             outcomes["read"] += 1
         except TilecastError as error:
-            assert error.code in ("invalid_file", "not_implemented", "invalid_request"), error
+            assert error.code in REFUSALS, error
             assert error.component == "checkpoint" and error.operation, error
             assert not (folder / "out").exists()
             json.dumps(to_problem(error), allow_nan=False)

@@ -186,3 +186,28 @@ def test_another_models_config_in_out_is_not_lost(tilecast, name):
     Path("out", name).write_text('{"model_type": "mine"}')
     assert name in tilecast.refusal(f"dequantize {DATA}/fp8 out", "invalid_request")["detail"]
     assert contents(Path("out")) == {name: b'{"model_type": "mine"}'}
+
+
+def test_each_config_group_has_its_own_format_and_the_most_specific_wins(tilecast):
+    kinds = {"a": "ct_nvfp4", "b.c": "ct_int4", "b.d": "ct_int8"}
+    targets = {"a": "Linear", "b.c": r"re:b\..*", "b.d": "b.d"}
+    tensors, groups = {}, {}
+    for module, kind in kinds.items():
+        own, config, *_ = sample(kind)
+        tensors |= {name.replace(MODULE, module): tensor for name, tensor in own.items()}
+        group = {"targets": [targets[module]], "format": config["format"]}
+        groups[module] = config["config_groups"]["a"] | group
+    save("in", [tensors], config | {"format": "mixed-precision", "config_groups": groups})
+    tilecast("dequantize in out --dst-dtype float32")
+    for module, kind in kinds.items():
+        assert_same_values(load("out")[f"{module}.weight"], sample(kind).values)
+
+
+def test_gptqs_settings_may_be_in_a_file_of_their_own(tilecast):
+    tensors, config, values, _ = sample("gptq_shuffled")
+    save("in", [tensors])
+    del config["quant_method"]
+    Path("in/quantize_config.json").write_text(json.dumps(config, indent=1), newline="\r\n")
+    tilecast("dequantize in out --dst-dtype float32")
+    assert_same_values(load("out")[WEIGHT], values)
+    assert not Path("out/quantize_config.json").exists()

@@ -104,7 +104,7 @@ def _check_suffix(target: Path, is_folder: bool) -> None:
     if kind and is_folder:
         raise _unfit_target(
             f"The result is a folder, but {target} is the name of a file.",
-            "Name a folder as OUT. Shards are never merged.",
+            "Name a folder as OUT. Shards are never merged, and a config needs a file of its own.",
         )
     if kind not in (None, "safetensors"):
         raise _unfit_target(
