@@ -131,7 +131,10 @@ def random_step(seed, cast, rule=None, size=100_000):
     nest = nest._replace(src_size=last - first + 1, dst_size=dst_size, src_offset=-first)
     if not rule and choose.random() < 0.05:
         nest = nest._replace(bounds=(Bound(0, bounds[0].written), *bounds[1:]))
-    nest = simplify(nest._replace(sparse=choose.random() < 0.05))
+    if choose.random() < 0.15:
+        span = max(loop.extent * loop.dst_stride for loop in loops)
+        nest = nest._replace(sparse=True, dst_size=choose.choice((dst_size, span, span)))
+    nest = simplify(nest)
     return Step(nest, cast, dst=None if rule and choose.random() < 0.2 else DST, rule=rule)
 
 

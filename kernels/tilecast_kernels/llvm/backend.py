@@ -3,6 +3,7 @@
 import sys
 
 from tilecast_kernels.lazy import once
+from tilecast_kernels.llvm.fusing import fused
 from tilecast_kernels.memory import allocate
 from tilecast_kernels.program import Program, Runner, in_sequence
 from tilecast_kernels.threads import thread_count
@@ -53,4 +54,4 @@ def details() -> dict[str, str]:
 def prepare(program: Program) -> Runner:
     from tilecast_kernels.llvm.runner import prepare_step
 
-    return in_sequence(program, prepare_step, allocate)
+    return in_sequence(fused(program), prepare_step, allocate)

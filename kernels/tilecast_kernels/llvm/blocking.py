@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecast_kernels.arithmetic import ceil_div, round_up
-from tilecast_kernels.llvm.groups import is_inside_groups
+from tilecast_kernels.llvm.groups import is_inside_groups, reads_whole_groups
 from tilecast_kernels.llvm.records import LINE_BYTES, SRC_STREAM
 from tilecast_kernels.llvm.walks import ALIASING_BYTES
 from tilecast_kernels.nest import Bound, Loop, Nest
@@ -18,10 +18,18 @@ Table = NDArray[np.int64]
 # Bytes read plus written. Blocks are as small as long runs allow, to stay near the first cache.
 SMALL_BLOCK_BYTES = 16 << 10
 LARGE_BLOCK_BYTES = 256 << 10
+_MAX_BLOCK_BYTES = 1 << 20  # Only whole groups or cells make a block so large.
 # Blocks follow each other in source order, so a short read run is soon continued.
 READ_RUN_BYTES = 256
 WRITE_RUN_BYTES = 1024
 _TILE_MULTIPLE = 32
+
+
+class Blocks(NamedTuple):
+    takes: tuple[int, ...]  # How much of each loop one block holds.
+    stage_strides: tuple[int, ...]
+    stage_size: int
+    cell: int  # A sparse nest's result is written in whole cells of so many elements.
 
 
 class Parts(NamedTuple):
@@ -49,21 +57,64 @@ def _run(strides: Sequence[int], loops: Sequence[Loop], takes: Sequence[int]) ->
     return length, -1
 
 
-def block_extents(step: Step) -> tuple[int, ...]:
-    """Keep doubling the shorter run, until both are long or the block is as large as it may be.
+def plan_blocks(step: Step) -> Blocks | None:
+    """None where blocks would do more harm than good."""
+    nest, cast = step.nest, step.cast
+    if step.rule and (nest.sparse or not reads_whole_groups(nest, cast)):
+        return None
+    cell = _cell(nest) if nest.sparse else 1
+    if cell is None:
+        return None
+    written = step._replace(nest=in_cells(nest, cell))
+    # A block holds whole groups, and whole cells.
+    least = [
+        loop.extent if loop.dst_stride < cell or (step.rule and is_inside_groups(loop, cast)) else 1
+        for loop in written.nest.loops
+    ]
+    takes = _block_extents(written, least)
+    read_run, write_run = _run_nbytes(written, takes)
+    is_scattered = write_run < LINE_BYTES or (step.rule and read_run < LINE_BYTES)
+    if is_scattered or _traffic(step, takes) > _MAX_BLOCK_BYTES:
+        return None
+    strides, stage_size = _stage_strides(written, takes)
+    if cell > 1:
+        inside = [loop for loop in nest.loops if loop.dst_stride < cell]
+        takes = (*takes[:-1], *(loop.extent for loop in inside))
+        strides = (*strides[:-1], *(loop.dst_stride for loop in inside))
+    return Blocks(takes, strides, stage_size, cell)
 
-    Under a rule, a block holds whole groups.
-    """
-    loops, cast = step.nest.loops, step.cast
+
+def _cell(nest: Nest) -> int | None:
+    """The size of the cells that a sparse nest's outer loops pack its result with, if they do."""
+    cell = nest.dst_size
+    for number, loop in enumerate(nest.loops):
+        if loop.extent * loop.dst_stride != cell:
+            reach = sum((inner.extent - 1) * inner.dst_stride for inner in nest.loops[number:])
+            return cell if reach < cell else None
+        cell = loop.dst_stride
+    return cell
+
+
+def in_cells(nest: Nest, cell: int) -> Nest:
+    """For a sparse nest, one that writes all of its cells. Any other stays as it is."""
+    if not nest.sparse:
+        return nest
+    outer = [loop._replace(bound=None) for loop in nest.loops if loop.dst_stride >= cell]
+    inner = [Loop(cell, 0, 1)] if cell > 1 else []
+    return nest._replace(loops=(*outer, *inner), bounds=(), sparse=False)
+
+
+def _block_extents(step: Step, least: Sequence[int]) -> tuple[int, ...]:
+    """Keep doubling the shorter run, until both are long or the block is as large as it may be."""
+    loops, cast, takes = step.nest.loops, step.cast, list(least)
     reads, writes = [abs(stride) for stride in step.nest.src_strides], step.nest.dst_strides
-    takes = [loop.extent if step.rule and is_inside_groups(loop, cast) else 1 for loop in loops]
     while True:
         read_run, read_loop = _run(reads, loops, takes)
         write_run, write_loop = _run(writes, loops, takes)
         read_share = read_run * cast.src.itemsize / READ_RUN_BYTES if read_loop >= 0 else math.inf
         write_share = write_run * cast.dst.itemsize / WRITE_RUN_BYTES
         limit = SMALL_BLOCK_BYTES if min(read_share, write_share) >= 1 else LARGE_BLOCK_BYTES
-        if write_loop < 0 or traffic(step, takes) * 1.5 > limit:
+        if write_loop < 0 or _traffic(step, takes) * 1.5 > limit:
             # Finishing a loop that is more than half taken joins its runs into one.
             if write_loop >= 0 and loops[write_loop].extent < 2 * takes[write_loop]:
                 takes[write_loop] = loops[write_loop].extent
@@ -72,12 +123,12 @@ def block_extents(step: Step) -> tuple[int, ...]:
         takes[grown] = min(2 * takes[grown], loops[grown].extent)
 
 
-def traffic(step: Step, takes: Sequence[int]) -> int:
+def _traffic(step: Step, takes: Sequence[int]) -> int:
     """The bytes that a block reads and writes."""
     return math.prod(takes) * (step.cast.src.itemsize + step.cast.dst.itemsize)
 
 
-def run_nbytes(step: Step, takes: Sequence[int]) -> tuple[int, int]:
+def _run_nbytes(step: Step, takes: Sequence[int]) -> tuple[int, int]:
     """The length of a block's runs in the source, and in the result."""
     loops, reads = step.nest.loops, [abs(stride) for stride in step.nest.src_strides]
     read_run, _ = _run(reads, loops, takes)
@@ -88,9 +139,11 @@ def run_nbytes(step: Step, takes: Sequence[int]) -> tuple[int, int]:
     return read_run * step.cast.src.itemsize, write_run * step.cast.dst.itemsize
 
 
-def claim_extents(nest: Nest, takes: Sequence[int], size: int) -> tuple[int, ...]:
+def claim_extents(nest: Nest, blocks: Blocks, size: int) -> tuple[int, ...]:
     """Whole blocks that follow each other, up to about `size` elements."""
-    extents = list(takes)
+    takes, extents = blocks.takes, list(blocks.takes)
+    # A cell is more elements than points.
+    size = size * math.prod(loop.extent for loop in nest.loops if loop.dst_stride < blocks.cell) // blocks.cell
     for index in reversed(_source_order(nest)):
         times = max(1, size // math.prod(extents))
         extents[index] = min(takes[index] * times, nest.loops[index].extent)
@@ -113,7 +166,7 @@ def _even_take(extent: int, take: int) -> int:
     return next((t for t in candidates if not 0 < extent % t < _TILE_MULTIPLE), take)
 
 
-def stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], int]:
+def _stage_strides(step: Step, takes: Sequence[int]) -> tuple[tuple[int, ...], int]:
     """The staging buffer's strides and size, in elements. Runs lie in it as in the result."""
     itemsize = step.cast.dst.itemsize
     line = LINE_BYTES // itemsize

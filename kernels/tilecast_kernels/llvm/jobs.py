@@ -10,6 +10,7 @@ import numpy as np
 from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.lazy import once
 from tilecast_kernels.llvm import direct_driver, pipeline_driver
+from tilecast_kernels.llvm.blocking import Blocks
 from tilecast_kernels.llvm.jit import Compiled, compile_kernel, native_function
 from tilecast_kernels.llvm.records import LINE_BYTES, DirectJob, Position, Tables, Word
 from tilecast_kernels.llvm.schedule import make_schedule
@@ -93,15 +94,15 @@ class Direct(Job):
 
 
 class Pipeline(Job):
-    """Blocks that hold `takes` of each loop, staged on their way to the result."""
+    """Blocks that are staged on their way to the result, and then streamed to it."""
 
-    def __init__(self, step: Step, takes: Sequence[int], threads: int) -> None:
+    def __init__(self, step: Step, blocks: Blocks, threads: int) -> None:
         super().__init__(threads)
         self._driver = _driver(pipeline_driver.source, 4)
         share = step.dst_nbytes // (_CLAIMS_PER_THREAD * threads)
         claim_nbytes = CLAIM_BYTES if threads == 1 else min(CLAIM_BYTES, share)
         claim_size = claim_nbytes // step.cast.dst.itemsize
-        record = make_schedule(step, takes, claim_size, self._tables, self._tile_address)
+        record = make_schedule(step, blocks, claim_size, self._tables, self._tile_address)
         self._stages_nbytes = 2 * record.stage_nbytes
         self._record = self._tables.records([record])
 

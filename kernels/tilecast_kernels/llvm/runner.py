@@ -10,16 +10,16 @@ from tilecast_kernels import numpy_backend
 from tilecast_kernels.casts.policy import move
 from tilecast_kernels.casts.scales import ScaleRule
 from tilecast_kernels.cutting import written_boxes
-from tilecast_kernels.llvm import blocking, groups
+from tilecast_kernels.llvm import groups
+from tilecast_kernels.llvm.blocking import plan_blocks
 from tilecast_kernels.llvm.jobs import Direct, Job, Pipeline, threads_for
-from tilecast_kernels.llvm.records import FIRST_OPERAND_STREAM, LINE_BYTES, MAX_OPERANDS, SRC_STREAM
+from tilecast_kernels.llvm.records import FIRST_OPERAND_STREAM, MAX_OPERANDS, SRC_STREAM
 from tilecast_kernels.llvm.tile_choice import data_covers, zero_cover
 from tilecast_kernels.nest import Bound, Loop, Nest
 from tilecast_kernels.program import Step, StepRunner
 
 # Bytes read plus written from which a step is likely to miss the caches, and repays a schedule.
 PIPELINE_MIN_BYTES = 12 << 20
-_MAX_BLOCK_BYTES = 1 << 20  # Only whole groups make a block so large.
 
 
 def prepare_step(step: Step) -> StepRunner:
@@ -59,25 +59,10 @@ class _FindingInParts:
 
 
 def _jobs(step: Step) -> Iterator[Job | _FindingInParts]:
-    nest, cast = step.nest, step.cast
-    if nest.sparse and step.dst:
-        everything = Nest(
-            (Loop(nest.dst_size, 0, 1, 0),), (Bound(0, nest.dst_size),), 0, nest.dst_size
-        )
-        yield from _jobs(Step(everything, move(cast.dst)))
-        data = tuple(Bound(bound.valid, bound.valid) for bound in nest.bounds)
-        if nest.holds_data:
-            yield from _jobs(step._replace(nest=nest._replace(sparse=False, bounds=data)))
-        return
-
-    # A view or a gap may span far more memory than the step touches.
-    points = math.prod(loop.extent for loop in nest.loops)
-    traffic = min(points, nest.src_size) * cast.src.itemsize
-    traffic += min(points * cast.dst.itemsize, step.dst_nbytes)
+    nest, cast, traffic = step.nest, step.cast, _traffic(step)
     threads = threads_for(traffic)
-    takes = _block_extents(step) if step.dst and traffic >= PIPELINE_MIN_BYTES else None
-    if takes is not None:
-        yield Pipeline(step, takes, threads)
+    if step.dst and traffic >= PIPELINE_MIN_BYTES and (blocks := plan_blocks(step)):
+        yield Pipeline(step, blocks, threads)
     elif step.rule:
         if groups.reads_whole_groups(nest, cast):
             yield Direct(groups.finding_covers(nest, cast, step.rule), threads)
@@ -85,6 +70,11 @@ def _jobs(step: Step) -> Iterator[Job | _FindingInParts]:
             yield _FindingInParts(step, step.rule, threads)
         if step.dst:
             yield from _jobs(step._replace(rule=None))
+    elif nest.sparse:
+        zeros = Nest((Loop(nest.dst_size, 0, 1),), (Bound(0, 1),), 0, nest.dst_size)
+        yield from _jobs(Step(zeros, move(cast.dst)))
+        if nest.holds_data:
+            yield Direct(data_covers(nest, cast, nest.dst_strides), threads)
     else:
         if nest.writes_zeros:
             boxes = written_boxes(nest)
@@ -93,12 +83,10 @@ def _jobs(step: Step) -> Iterator[Job | _FindingInParts]:
             yield Direct(data_covers(nest, cast, nest.dst_strides), threads)
 
 
-def _block_extents(step: Step) -> tuple[int, ...] | None:
-    """None where blocks would do more harm than good."""
-    if step.rule and not groups.reads_whole_groups(step.nest, step.cast):
-        return None
-    takes = blocking.block_extents(step)
-    read_run, write_run = blocking.run_nbytes(step, takes)
-    if step.rule and (blocking.traffic(step, takes) > _MAX_BLOCK_BYTES or read_run < LINE_BYTES):
-        return None
-    return takes if write_run >= LINE_BYTES else None
+def _traffic(step: Step) -> int:
+    """The bytes read plus written. A view or a gap may span far more memory than that."""
+    nest = step.nest
+    points = math.prod(loop.extent for loop in nest.loops)
+    written = nest.dst_size if nest.sparse else min(points, nest.dst_size)
+    read_nbytes = min(points, nest.src_size) * step.cast.src.itemsize
+    return read_nbytes + (written * step.cast.dst.itemsize if step.dst else 0)

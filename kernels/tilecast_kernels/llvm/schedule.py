@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tilecast_kernels.cutting import Box, data_boxes, written_boxes
-from tilecast_kernels.llvm.blocking import Table, claim_extents, cut, stage_strides
+from tilecast_kernels.llvm.blocking import Blocks, Table, claim_extents, cut, in_cells
 from tilecast_kernels.llvm.groups import finding_covers
 from tilecast_kernels.llvm.pipeline_driver import READ_PIECE_BYTES, WRITE_PIECE_BYTES
 from tilecast_kernels.llvm.records import (
@@ -30,7 +30,7 @@ from tilecast_kernels.program import Step
 
 def make_schedule(
     step: Step,
-    takes: Sequence[int],
+    blocks: Blocks,
     claim_size: int,
     tables: Tables,
     compile_tile: Callable[[Tile], int],
@@ -40,22 +40,21 @@ def make_schedule(
     Equal claims share a table of blocks, so a schedule stays small however large the tensor is.
     """
     nest, sizes, operand_count = step.nest, itemsizes(step.cast), len(step.cast.terms)
-    strides, stage_size = stage_strides(step, takes)
-    claims = cut(nest, claim_extents(nest, takes, claim_size), operand_count)
+    claims = cut(nest, claim_extents(nest, blocks, claim_size), operand_count)
     claims.starts[:, SRC_STREAM] += nest.src_offset
-    blocks = [cut(kind, takes, operand_count) for kind in claims.kinds]
+    claims_blocks = [cut(kind, blocks.takes, operand_count) for kind in claims.kinds]
 
     furthest: dict[Nest, int] = {}  # The last source offset at which each kind of block starts.
-    for claim_start, parts in zip(claims.last_src_offsets(), blocks, strict=True):
+    for claim_start, parts in zip(claims.last_src_offsets(), claims_blocks, strict=True):
         for kind, start in zip(parts.kinds, parts.last_src_offsets(), strict=True):
             furthest[kind] = max(furthest.get(kind, 0), claim_start + start)
     addresses = {}
     for kind, start in furthest.items():
         block = step._replace(nest=kind._replace(src_size=nest.src_size - start, src_offset=0))
-        addresses[kind] = tables.records([_kind(block, strides, tables, compile_tile)])
+        addresses[kind] = tables.records([_kind(block, blocks, tables, compile_tile)])
 
     block_tables = []
-    for parts in blocks:
+    for parts in claims_blocks:
         kinds = np.array([addresses[kind] for kind in parts.kinds])[parts.kind_indices]
         table = tables.columns(Block, len(kinds), start=parts.starts * sizes, kind=kinds)
         block_tables.append((table, len(kinds)))
@@ -70,23 +69,23 @@ def make_schedule(
         block_count=addresses_and_counts[:, 1],
     )
     # Each stage comes after a free line, to which the end of its first run can be carried.
-    stage_nbytes = LINE_BYTES + stage_size * step.cast.dst.itemsize
+    stage_nbytes = LINE_BYTES + blocks.stage_size * step.cast.dst.itemsize
     return PipelineJob(
         claims=claim_table, claim_count=len(claims.starts), idle=idle, stage_nbytes=stage_nbytes
     )
 
 
 def _kind(
-    block: Step, strides: Sequence[int], tables: Tables, compile_tile: Callable[[Tile], int]
+    block: Step, blocks: Blocks, tables: Tables, compile_tile: Callable[[Tile], int]
 ) -> Kind:
     nest, cast = block.nest, block.cast
     covers = list(finding_covers(nest, cast, block.rule)) if block.rule else []
-    covers += data_covers(nest, cast, strides)
+    covers += data_covers(nest, cast, blocks.stage_strides)
     walks = [make_walk(cover, tables, compile_tile) for cover in covers]
     read_offsets, _, read_lengths, _ = _pieces(
         _read_runs(nest, cast.src.itemsize), READ_PIECE_BYTES
     ).T
-    written = _written_runs(nest, strides, cast.dst.itemsize)
+    written = _written_runs(nest, blocks, cast.dst.itemsize)
     dst_offsets, stage_offsets, lengths, ends = _pieces(written, WRITE_PIECE_BYTES).T
     return Kind(
         walks=tables.records(walks),
@@ -112,8 +111,11 @@ def _read_runs(nest: Nest, itemsize: int) -> Table:
     return _runs(data_boxes(nest), nest.src_strides, nest.src_strides, gap) * itemsize
 
 
-def _written_runs(nest: Nest, stage_strides: Sequence[int], itemsize: int) -> Table:
-    return _runs(written_boxes(nest), nest.dst_strides, stage_strides, 0) * itemsize
+def _written_runs(nest: Nest, blocks: Blocks, itemsize: int) -> Table:
+    written, stage_strides = in_cells(nest, blocks.cell), blocks.stage_strides
+    if blocks.cell > 1:
+        stage_strides = (*stage_strides[: len(written.loops) - 1], 1)
+    return _runs(written_boxes(written), written.dst_strides, stage_strides, 0) * itemsize
 
 
 def _carry(runs: Table) -> int:

@@ -223,9 +223,8 @@ def _matrix(
     others = [span for span in spans if span is not row and span.extent > 1]
     col = next((span for span in others if abs(span.src) == col_step), None)
 
-    def narrow_and_adjoining(count: int, pitch: int, along: Span) -> bool:
-        is_narrow = count % cells != 0 and count < max(cells, _MAX_ADJOINING)
-        return is_narrow and pitch == count * cell and along.extent >= cells
+    def is_narrow(count: int, along: Span) -> bool:
+        return count % cells != 0 and count < max(cells, _MAX_ADJOINING) and along.extent >= cells
 
     def whole_lanes(
         among: list[Span], stride: Callable[[Span], int], step: int, lanes: int
@@ -241,9 +240,12 @@ def _matrix(
     def cols_of(among: list[Span], lanes: int) -> dict[Span, int]:
         return whole_lanes(among, lambda span: abs(span.src), col_step, lanes)
 
-    if row and col and col_step == cell and narrow_and_adjoining(col.extent, abs(row.src), row):
-        return _Matrix(cells, rows_of([row], lanes), {col: col.extent}, rows_adjoin=True)
-    if row and col and narrow_and_adjoining(row.written, col.dst, col):
+    if row and col and col_step == cell and is_narrow(col.extent, row):
+        # Short rows with a little between them, as RGB has in RGBA, are still read as one.
+        most_apart = max(col.extent, min(_MAX_STEP * col.extent, cells // 2))
+        if col.extent * cell <= abs(row.src) <= most_apart * cell:
+            return _Matrix(cells, rows_of([row], lanes), {col: col.extent}, rows_adjoin=True)
+    if row and col and col.dst == row.written * cell and is_narrow(row.written, col):
         return _Matrix(cells, {row: row.extent}, cols_of([col], lanes), cols_adjoin=True)
     rows = rows_of([span for span in spans if span is not col], lanes)
     others = [span for span in others if span not in rows]
