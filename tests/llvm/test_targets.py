@@ -21,7 +21,8 @@ TARGETS = {
     "kunpeng-920": jit.Target(ARM, "tsv110", ""),
     "any-arm": jit.Target(ARM, "generic", ""),
     "avx2": jit.Target(X86, "haswell", ""),
-    "avx512": jit.Target(X86, "sapphirerapids", ""),
+    "avx512": jit.Target(X86, "skylake-avx512", ""),
+    "avx512-vbmi": jit.Target(X86, "sapphirerapids", "+avx512f,+avx512bw,+avx512vbmi"),
 }
 VECTOR_REGISTER = re.compile(r"%[xyz]mm\d|\bq\d|\bv\d+\.")
 CALL = re.compile(r"^\s*(callq?|blr?)\s", re.MULTILINE)
@@ -56,7 +57,7 @@ def benchmark_tiles():
 def test_tiles_become_vector_code(target):
     assert len(benchmark_tiles()) > 20
     for tile in benchmark_tiles():
-        code = assembly(tile.source(), target)
+        code = assembly(tile.source(target), target)
         fits_a_word = (
             isinstance(tile.shape, Runs) and tile.shape.length * tile.cast.dst.itemsize <= 8
         )
@@ -69,7 +70,7 @@ def test_tiles_become_vector_code(target):
 def test_scales_are_vector_code_that_rounds_every_operation(target):
     rules = [rows_in_groups(*scheme, (64, 1024), 32) for scheme in SCHEMES.values()]
     for tile in tiles_of([*steps_of(JOBS), *rules]):
-        code = assembly(tile.source(), target)
+        code = assembly(tile.source(target), target)
         assert VECTOR_REGISTER.search(code), tile
         assert not CALL.search(code), tile
         assert not FUSED_OR_ESTIMATED.search(code), tile
@@ -90,4 +91,4 @@ def test_no_cast_calls_a_runtime_library(target):
     for src in real:
         for dst in real:
             cast = Cast(src, dst, nearest=dst.format is None, saturate=True)
-            assert not CALL.search(assembly(Tile(Runs(8), cast).source(), target)), cast
+            assert not CALL.search(assembly(Tile(Runs(8), cast).source(target), target)), cast

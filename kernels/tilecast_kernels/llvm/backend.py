@@ -33,8 +33,7 @@ def unavailable_reason() -> str | None:
 def _features() -> list[str]:
     from tilecast_kernels.llvm import jit
 
-    enabled = {flag[1:]: flag[:1] == "+" for flag in jit.host().features.split(",")}
-    return [name for name in _NOTABLE_FEATURES if enabled.get(name)]
+    return [name for name in _NOTABLE_FEATURES if name in jit.host().enabled]
 
 
 def details() -> dict[str, str]:

@@ -10,7 +10,6 @@ from tilecast_kernels.casts.expr import Expr
 from tilecast_kernels.casts.policy import Cast, Term
 from tilecast_kernels.casts.scales import ScaleRule, finding
 from tilecast_kernels.cutting import Box, data_boxes
-from tilecast_kernels.llvm.codec import CODEC
 from tilecast_kernels.llvm.records import SRC_STREAM
 from tilecast_kernels.llvm.tile_choice import VECTOR_BYTES
 from tilecast_kernels.llvm.tile_writer import TileWriter
@@ -55,7 +54,7 @@ class Find:
                 return unspread(extremes[int(node.value)])
             return writer.operand(int(node.value), range(self.groups))
 
-        nodes, results = finding(self.rule, writer.cast, CODEC)
+        nodes, results = finding(self.rule, writer.cast, writer.codec)
         value_of = writer.evaluate(nodes, leaf, self.groups)
         for number, node in results:
             writer.store_operand(number, value_of(node))

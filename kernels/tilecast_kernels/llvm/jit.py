@@ -17,6 +17,12 @@ class Target(NamedTuple):
     cpu: str
     features: str
 
+    @property
+    def enabled(self) -> set[str]:
+        """The features that are named as on. Where one is named twice, the last word holds."""
+        flags = {flag[1:]: flag[:1] == "+" for flag in self.features.split(",")}
+        return {name for name, is_on in flags.items() if is_on}
+
 
 class Compiled(NamedTuple):
     """The code at `address` lives as long as `loader` does."""

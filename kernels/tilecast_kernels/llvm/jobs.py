@@ -11,7 +11,7 @@ from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.lazy import once
 from tilecast_kernels.llvm import direct_driver, pipeline_driver
 from tilecast_kernels.llvm.blocking import Blocks
-from tilecast_kernels.llvm.jit import Compiled, compile_kernel, native_function
+from tilecast_kernels.llvm.jit import Compiled, compile_kernel, host, native_function
 from tilecast_kernels.llvm.records import LINE_BYTES, DirectJob, Position, Tables, Word
 from tilecast_kernels.llvm.schedule import make_schedule
 from tilecast_kernels.llvm.tile_writer import Tile
@@ -25,7 +25,7 @@ _CLAIMS_PER_THREAD = 8
 _CACHED_TILES = 512
 _per_thread = threading.local()
 
-_compile_tile = once(lambda tile: compile_kernel(tile.source()), _CACHED_TILES)
+_compile_tile = once(lambda tile: compile_kernel(tile.source(host())), _CACHED_TILES)
 
 
 @once

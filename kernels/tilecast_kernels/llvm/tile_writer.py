@@ -8,7 +8,8 @@ from tilecast_kernels.arithmetic import ceil_power_of_two, floor_power_of_two
 from tilecast_kernels.casts.expr import Expr
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.casts.recipes import recipe
-from tilecast_kernels.llvm.codec import CODEC
+from tilecast_kernels.llvm.codec import codec_for
+from tilecast_kernels.llvm.jit import Target
 from tilecast_kernels.llvm.records import (
     DST_STREAM,
     FIRST_OPERAND_STREAM,
@@ -76,8 +77,8 @@ class Tile(NamedTuple):
     takes: tuple[int, ...] = ()
     operands: tuple[Access, ...] = ()
 
-    def source(self) -> str:
-        writer = TileWriter(self)
+    def source(self, target: Target) -> str:
+        writer = TileWriter(self, target)
         self.shape.write(writer)
         return writer.source()
 
@@ -85,10 +86,10 @@ class Tile(NamedTuple):
 class TileWriter(VectorCode):
     """An `entry` numbers one of the walk's `offsets`; None stands for the tile's own start."""
 
-    def __init__(self, tile: Tile) -> None:
+    def __init__(self, tile: Tile, target: Target) -> None:
         super().__init__({**dict.fromkeys(_ARGUMENTS, 0), "%across_done": 1, "%along_done": 2})
         self._tile = tile
-        self.cast = tile.cast
+        self.cast, self.codec = tile.cast, codec_for(target)
 
     def source(self) -> str:
         takes = {"along_take": self._take("%along"), "across_take": self._take("%across")}
@@ -174,7 +175,7 @@ class TileWriter(VectorCode):
                 return unspread(bits)
             return self.operand(int(node.value), bits.holds)
 
-        nodes = recipe(self.cast, CODEC)
+        nodes = recipe(self.cast, self.codec)
         result = self.evaluate(nodes, leaf, bits.length)(nodes[-1])._replace(holds=bits.holds)
         picks = [PADDING if held == PADDING else place for place, held in enumerate(bits.holds)]
         return self.padded(picks, result)

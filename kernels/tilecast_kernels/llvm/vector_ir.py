@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from tilecast_kernels.casts.expr import Expr
 PADDING = -1
 Picks = tuple[int | None, ...]
 _NAME = re.compile(r"%\w+")
+_TABLE_PART = 64  # Bytes in a register.
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 # The instruction for signed, unsigned and float operands.
 _BINARY = {
@@ -30,6 +32,13 @@ _BINARY = {
 _ROUNDINGS = {"rint": "roundeven", "trunc": "trunc"}
 
 
+@dataclass(frozen=True, eq=False)
+class Lookup(Expr):
+    """The entry of `table` that a byte numbers. It needs AVX-512 VBMI."""
+
+    table: bytes = b""
+
+
 class Vector(NamedTuple):
     """`holds` follows each place through shuffles: the number of one of the tile's elements,
     PADDING, or None for a value that will not be stored."""
@@ -41,6 +50,11 @@ class Vector(NamedTuple):
     @property
     def length(self) -> int:
         return len(self.holds)
+
+    @property
+    def bits(self) -> int:
+        """Of each integer."""
+        return int(self.element.removeprefix("i"))
 
     @property
     def type(self) -> str:
@@ -154,6 +168,11 @@ class VectorCode:
         return self.shuffle(picks, values)
 
     def _operation(self, node: Expr, arguments: list[Vector], result: Vector) -> str:
+        if isinstance(node, Lookup):
+            planes = np.frombuffer(node.table, np.uint8).reshape(256, -1).T
+            found = [self._look_up(arguments[0], plane.tobytes()) for plane in planes]
+            whole = self._call("side_by_side", *found) if len(found) > 1 else found[0]
+            return self.bitcast(whole, node.type).name
         if node.op == "call":
             return self.bitcast(self._call(node.name, *arguments), node.type).name
         if node.op in ("convert", "bitcast"):
@@ -183,13 +202,30 @@ class VectorCode:
                 [at + side for at in places for side in (0, first.length)], *arguments
             )
         if name in ("low_half", "high_half"):
-            halves = self.bitcast(first, np.dtype("u2"))
+            halves = self.bitcast(first, np.dtype(f"u{first.bits // 16}"))
             return self.shuffle(range(name == "high_half", halves.length, 2), halves)
         return self.intrinsic(name, *arguments)
 
+    def _look_up(self, indices: Vector, table: bytes) -> Vector:
+        """One instruction looks in two registers, so in half of a table of 256 bytes."""
+        parts = []
+        for start in range(0, indices.length, _TABLE_PART):
+            index = self.slice(indices, start, _TABLE_PART)
+            function = f"{index.type} @llvm.x86.avx512.vpermi2var.qi.512"
+            self.declarations.add(f"declare {function}({index.type}, {index.type}, {index.type})")
+            a, b, c, d = (
+                f"{index.type} <{', '.join(f'i8 {byte}' for byte in table[at : at + _TABLE_PART])}>"
+                for at in range(0, len(table), _TABLE_PART)
+            )
+            low, high = (self.emit(f"call {function}({x}, {index}, {y})") for x, y in ((a, b), (c, d)))
+            is_high = self.emit(f"icmp slt {index}, zeroinitializer")
+            choice = f"select <{index.length} x i1> {is_high}, {index.type} {high}, {index.type} {low}"
+            parts.append(index._replace(name=self.emit(choice)))
+        return self.slice(self.join(parts), 0, indices.length)
+
     def bitcast(self, vector: Vector, dtype: np.dtype[Any]) -> Vector:
         """The same bits, as more or fewer integers."""
-        length = vector.length * int(vector.element.removeprefix("i")) // (8 * dtype.itemsize)
+        length = vector.length * vector.bits // (8 * dtype.itemsize)
         result = Vector("", _element(dtype), (None,) * length)
         return result._replace(name=self.emit(f"bitcast {vector} to {result.type}"))
 
