@@ -143,7 +143,11 @@ def claim_extents(nest: Nest, blocks: Blocks, size: int) -> tuple[int, ...]:
     """Whole blocks that follow each other, up to about `size` elements."""
     takes, extents = blocks.takes, list(blocks.takes)
     # A cell is more elements than points.
-    size = size * math.prod(loop.extent for loop in nest.loops if loop.dst_stride < blocks.cell) // blocks.cell
+    size = (
+        size
+        * math.prod(loop.extent for loop in nest.loops if loop.dst_stride < blocks.cell)
+        // blocks.cell
+    )
     for index in reversed(_source_order(nest)):
         times = max(1, size // math.prod(extents))
         extents[index] = min(takes[index] * times, nest.loops[index].extent)

@@ -28,7 +28,9 @@ _HALF = 0x8000
 def _halves(bits: Expr) -> tuple[Expr, Expr]:
     """The high and the low. `vector_ir` renders these calls, and `as_high_half`, as shuffles."""
     half = np.dtype(f"u{bits.type.itemsize // 2}")
-    return Expr("call", half, (bits,), name="high_half"), Expr("call", half, (bits,), name="low_half")
+    return Expr("call", half, (bits,), name="high_half"), Expr(
+        "call", half, (bits,), name="low_half"
+    )
 
 
 def _rounded_to_odd(high: Expr, low: Expr) -> Expr:

@@ -2,21 +2,24 @@
 
 import ctypes
 
-from tilecast_kernels.llvm.records import MAX_LEVELS, STREAMS, DirectJob, Level, Walk, Word
+from tilecast_kernels.llvm.records import MAX_LEVELS, DirectJob, Level, Strip, Walk, Word
 from tilecast_kernels.llvm.scalar_ir import POSITION, Function, Record, Value, Variable
+
+_AHEAD_BYTES = 4096
 
 
 class Walker:
     """Runs the strips of a table of walks, one at a time, with the streams at `origin`."""
 
-    def __init__(self, code: Function, walks: Value, origin: Value) -> None:
+    def __init__(self, code: Function, walks: Value, origin: Value, ahead: Value) -> None:
         self._code, self._origin = code, origin
         self._next_walk = code.variable(walks)
         self._walk = code.variable(walks)
         self._strips_left = code.variable(0)
-        self._indices = code.words(MAX_LEVELS)
-        self._position_address = code.words(STREAMS)
-        self._position = Variable(self._position_address.pointer(), POSITION)
+        self._indices = code.room_for(Word * MAX_LEVELS)
+        self._strip = Record(Strip, code.room_for(Strip))
+        self._position = self._strip.field("position")
+        self._strip.field("ahead").value = ahead
 
     def skip(self, strip_count: Value) -> None:
         """Before any strip has run, and not past the last."""
@@ -33,7 +36,7 @@ class Walker:
         with code.when(self._strips_left.value.equals(0)):
             self._enter_next_walk(code.lift(0))
         walk = Record(Walk, self._walk.value)
-        arguments = [walk.address, self._position_address]
+        arguments = [walk.address, self._strip.address]
         for number in (walk.along, walk.across):
             level = Record(Level, walk.levels, number)
             arguments += [
@@ -83,7 +86,7 @@ def source() -> str:
         first = code.take_number(cursor) * job.strips_per_claim
         end = (first + job.strips_per_claim).at_most(job.strip_count)
         code.leave_if(~(first < end))
-        walker = Walker(code, job.walks, origin)
+        walker = Walker(code, job.walks, origin, code.lift(_AHEAD_BYTES))
         walker.skip(first)
         with code.counting(first, end):
             walker.run_strip()

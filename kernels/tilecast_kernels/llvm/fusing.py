@@ -76,7 +76,7 @@ def _through(
     if any(side(loop) < 0 for loop in nest.loops):
         return None
     loops, reach = [], [0] * len(digits)
-    for loop in (piece for loop in nest.loops for piece in _split(loop, side, units)):
+    for loop in (piece for whole in nest.loops for piece in _split(whole, side, units)):
         stride, left = 0, side(loop)
         for number in reversed(range(len(digits))):
             count, left = divmod(left, units[number])

@@ -213,8 +213,8 @@ class _Pipeline:
     def _beat(self) -> None:
         code, drain = self.code, _Drain(self)
         staged = self.now.position.value.with_stream(DST_STREAM, self.filled.address.value)
-        walker = Walker(code, self.now.kind.walks, staged)
         next_src = self.after.position.value.stream(SRC_STREAM)
+        walker = Walker(code, self.now.kind.walks, staged, next_src - staged.stream(SRC_STREAM))
         next_read = code.variable(self.after.kind.reads)
 
         counts = self.after.kind.read_count, self.now.kind.strip_count, self.before.kind.write_count

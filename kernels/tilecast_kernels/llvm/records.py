@@ -52,6 +52,12 @@ class Walk(ctypes.Structure):
     )
 
 
+class Strip(ctypes.Structure):
+    """Where one strip starts. A tile that prefetches does so this far `ahead` of its source."""
+
+    _fields_ = (("position", Position), ("ahead", Word))
+
+
 class DirectJob(ctypes.Structure):
     _fields_ = (("walks", Word), ("strip_count", Word), ("strips_per_claim", Word))
 

@@ -6,13 +6,15 @@ A value is a signed 64-bit number (an address is one too), a truth value, or a w
 import contextlib
 import ctypes
 from collections.abc import Iterator
+from typing import Any
 
 from tilecast_kernels.llvm.records import LINE_BYTES, STREAMS, Position
 
 WORD, FLAG, POSITION = "i64", "i1", f"<{STREAMS} x i64>"
 _LINE = f"<{LINE_BYTES // 8} x i64>"
+PREFETCH = "call void @llvm.prefetch.p0({}, i32 0, i32 2, i32 1)"  # To the second cache.
+PREFETCH_DECLARATION = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
 _DECLARATIONS = """
-declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 !0 = !{ i32 1 }
@@ -114,13 +116,13 @@ class Record:
         self._layout = layout
         self.address = table if index is None else table + index * ctypes.sizeof(layout)
 
-    def address_of(self, field: str) -> Value:
-        offset: int = getattr(self._layout, field).offset
-        return self.address + offset
+    def field(self, name: str) -> Variable:
+        place = getattr(self._layout, name)
+        is_position = place.size == ctypes.sizeof(Position)
+        return Variable((self.address + place.offset).pointer(), POSITION if is_position else WORD)
 
-    def __getattr__(self, field: str) -> Value:
-        is_position = getattr(self._layout, field).size == ctypes.sizeof(Position)
-        return Variable(self.address_of(field).pointer(), POSITION if is_position else WORD).value
+    def __getattr__(self, name: str) -> Value:
+        return self.field(name).value
 
 
 class Function:
@@ -158,9 +160,10 @@ class Function:
         variable.value = value
         return variable
 
-    def words(self, count: int) -> Value:
-        """The address of room for so many, on the stack."""
-        return self.emit(WORD, f"ptrtoint {self._reserve(f'[{count} x i64]')} to i64")
+    def room_for(self, layout: Any) -> Value:
+        """The address of memory on the stack, of the size of a ctypes type."""
+        pointer = self._reserve(f"[{ctypes.sizeof(layout)} x i8]")
+        return self.emit(WORD, f"ptrtoint {pointer} to i64")
 
     def _new_label(self) -> str:
         self._label_count += 1
@@ -207,8 +210,7 @@ class Function:
         return self.emit(WORD, f"atomicrmw add {counter.pointer()}, i64 1 monotonic")
 
     def prefetch(self, address: Value) -> None:
-        """To the second cache."""
-        self.do(f"call void @llvm.prefetch.p0({address.pointer()}, i32 0, i32 2, i32 1)")
+        self.do(PREFETCH.format(address.pointer()))
 
     def copy(self, to: Value, source: Value, nbytes: Value | int) -> None:
         arguments = f"{to.pointer()}, {source.pointer()}, {self.lift(nbytes)}"
@@ -224,4 +226,5 @@ class Function:
 
     def source(self) -> str:
         head = f"define void @kernel({', '.join(map(str, self.arguments))}) nounwind {{"
-        return "\n".join([_DECLARATIONS, head, *self._stack, *self._lines, "ret void", "}"])
+        body = [*self._stack, *self._lines, "ret void"]
+        return "\n".join([PREFETCH_DECLARATION, _DECLARATIONS, head, *body, "}"])

@@ -22,8 +22,9 @@ from tilecast_kernels.llvm.records import (
     Write,
 )
 from tilecast_kernels.llvm.tile_choice import data_covers
+from tilecast_kernels.llvm.tile_code import Runs
 from tilecast_kernels.llvm.tile_writer import Tile
-from tilecast_kernels.llvm.walks import itemsizes, make_walk
+from tilecast_kernels.llvm.walks import Cover, itemsizes, make_walk
 from tilecast_kernels.nest import Nest
 from tilecast_kernels.program import Step
 
@@ -75,16 +76,13 @@ def make_schedule(
     )
 
 
-def _kind(
-    block: Step, blocks: Blocks, tables: Tables, compile_tile: Callable[[Tile], int]
-) -> Kind:
+def _kind(block: Step, blocks: Blocks, tables: Tables, compile_tile: Callable[[Tile], int]) -> Kind:
     nest, cast = block.nest, block.cast
-    covers = list(finding_covers(nest, cast, block.rule)) if block.rule else []
-    covers += data_covers(nest, cast, blocks.stage_strides)
-    walks = [make_walk(cover, tables, compile_tile) for cover in covers]
-    read_offsets, _, read_lengths, _ = _pieces(
-        _read_runs(nest, cast.src.itemsize), READ_PIECE_BYTES
-    ).T
+    finding = list(finding_covers(nest, cast, block.rule)) if block.rule else []
+    casting = list(data_covers(nest, cast, blocks.stage_strides))
+    walks = [make_walk(cover, tables, compile_tile) for cover in finding + casting]
+    reads = _read_runs(nest, casting, cast.src.itemsize)
+    read_offsets, _, read_lengths, _ = _pieces(reads, READ_PIECE_BYTES).T
     written = _written_runs(nest, blocks, cast.dst.itemsize)
     dst_offsets, stage_offsets, lengths, ends = _pieces(written, WRITE_PIECE_BYTES).T
     return Kind(
@@ -106,9 +104,15 @@ def _kind(
     )
 
 
-def _read_runs(nest: Nest, itemsize: int) -> Table:
+def _read_runs(nest: Nest, covers: Sequence[Cover], itemsize: int) -> Table:
+    """What the pipeline prefetches: the boxes whose tiles do not do so themselves."""
+    boxes = [
+        box
+        for box, cover in zip(data_boxes(nest), covers, strict=True)
+        if not (isinstance(cover.choice.shape, Runs) and cover.choice.shape.prefetches(cover.cast))
+    ]
     gap = LINE_BYTES // itemsize - 1
-    return _runs(data_boxes(nest), nest.src_strides, nest.src_strides, gap) * itemsize
+    return _runs(boxes, nest.src_strides, nest.src_strides, gap) * itemsize
 
 
 def _written_runs(nest: Nest, blocks: Blocks, itemsize: int) -> Table:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilecast_kernels.arithmetic import ceil_power_of_two, floor_power_of_two
+from tilecast_kernels.casts.policy import Cast
+from tilecast_kernels.llvm.records import LINE_BYTES
 from tilecast_kernels.llvm.tile_writer import TileWriter
 from tilecast_kernels.llvm.vector_ir import PADDING, Vector
 
@@ -43,13 +45,23 @@ class Runs:
     src_pitch: int | None = 0
     dst_pitch: int | None = 0
 
+    def prefetches(self, cast: Cast) -> bool:
+        """A tile that loads most of a line at once does, more evenly than the pipeline could."""
+        if self.src_pitch is None:
+            return False
+        loaded = max(self.length * abs(self.step), self.count * abs(self.src_pitch))
+        return 2 * loaded * cast.src.itemsize > LINE_BYTES
+
     def write(self, writer: TileWriter) -> None:
         runs, length = range(self.count), self.length
         places = [index * self.step for index in range(length)]
         if self.src_pitch is None:
             loaded = writer.join([writer.load(run, places) for run in runs])
         else:
-            loaded = writer.load(None, [run * self.src_pitch + at for run in runs for at in places])
+            places = [run * self.src_pitch + place for run in runs for place in places]
+            if self.prefetches(writer.cast):
+                writer.prefetch(places)
+            loaded = writer.load(None, places)
         result = writer.converted(loaded._replace(holds=tuple(range(loaded.length))))
         if self.dst_pitch is None:
             for run in runs:

@@ -13,17 +13,20 @@ from tilecast_kernels.llvm.jit import Target
 from tilecast_kernels.llvm.records import (
     DST_STREAM,
     FIRST_OPERAND_STREAM,
+    LINE_BYTES,
     SRC_STREAM,
     Level,
+    Strip,
     Walk,
     Word,
 )
+from tilecast_kernels.llvm.scalar_ir import PREFETCH, PREFETCH_DECLARATION
 from tilecast_kernels.llvm.vector_ir import PADDING, Spread, Vector, VectorCode, unspread
 
 _WORD_BYTES = ctypes.sizeof(Word)
 _STRIP = """
 define void @kernel(
-  ptr %walk, ptr %position, ptr %along, i64 %along_length, ptr %across, i64 %across_length
+  ptr %walk, ptr %strip, ptr %along, i64 %along_length, ptr %across, i64 %across_length
 ) nounwind {{
 entry:
   {lines[0]}
@@ -48,7 +51,7 @@ exit:
   ret void
 }}
 """
-_ARGUMENTS = ("%walk", "%position", "%along", "%along_length", "%across", "%across_length")
+_ARGUMENTS = ("%walk", "%strip", "%along", "%along_length", "%across", "%across_length")
 
 
 class Shape(Protocol):
@@ -114,7 +117,7 @@ class TileWriter(VectorCode):
         return self.emit(f"load {type_}, ptr {self._plus(address, nbytes)}")
 
     def _stream(self, stream: int, along: bool = True, across: bool = True) -> str:
-        address = self._word("%position", stream * _WORD_BYTES, "ptr")
+        address = self._word("%strip", Strip.position.offset + stream * _WORD_BYTES, "ptr")
         address = self._moved(address, "%across", stream) if across else address
         return self._moved(address, "%along", stream) if along else address
 
@@ -158,6 +161,14 @@ class TileWriter(VectorCode):
         loaded = self._read(address, self.cast.src.itemsize, first, max(places) - first + 1)
         picked = self.shuffle([place - first for place in places], loaded)
         return picked._replace(holds=tuple(holds) or picked.holds)
+
+    def prefetch(self, places: Sequence[int]) -> None:
+        """What a later tile will load. The line in which that starts came with the tile before."""
+        ahead = self._plus(self._stream(SRC_STREAM), self._word("%strip", Strip.ahead.offset))
+        first, end = (place * self.cast.src.itemsize for place in (min(places), max(places) + 1))
+        self.declarations.add(PREFETCH_DECLARATION)
+        for byte in reversed(range(end - 1, first - 1, -LINE_BYTES)):
+            self.body.append(PREFETCH.format(f"ptr {self._plus(ahead, byte)}"))
 
     def store(self, vector: Vector, entry: int | None, start: int = 0) -> None:
         address = self._at_entry(self._stream(DST_STREAM), entry)

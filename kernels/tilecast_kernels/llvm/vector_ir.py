@@ -217,9 +217,13 @@ class VectorCode:
                 f"{index.type} <{', '.join(f'i8 {byte}' for byte in table[at : at + _TABLE_PART])}>"
                 for at in range(0, len(table), _TABLE_PART)
             )
-            low, high = (self.emit(f"call {function}({x}, {index}, {y})") for x, y in ((a, b), (c, d)))
+            low, high = (
+                self.emit(f"call {function}({x}, {index}, {y})") for x, y in ((a, b), (c, d))
+            )
             is_high = self.emit(f"icmp slt {index}, zeroinitializer")
-            choice = f"select <{index.length} x i1> {is_high}, {index.type} {high}, {index.type} {low}"
+            choice = (
+                f"select <{index.length} x i1> {is_high}, {index.type} {high}, {index.type} {low}"
+            )
             parts.append(index._replace(name=self.emit(choice)))
         return self.slice(self.join(parts), 0, indices.length)
 
