@@ -4,7 +4,9 @@ from tilecast._compare.measures import Measures
 from tilecast._compare.standard import Limits, Standard, usual_limits
 from tilecast._compare.subject import Subject
 
-_WIDESPREAD = 0.01  # Rounding puts at least this share of the values outside one step.
+# A few large errors are no rounding, though the error of the whole is as small.
+_WIDESPREAD = 0.01  # Of the values.
+_SLIGHT = 0.05  # Of their size.
 
 
 def advice_for(actual: Subject, golden: Subject, standard: Standard, found: Measures) -> str | None:
@@ -20,7 +22,9 @@ def advice_for(actual: Subject, golden: Subject, standard: Standard, found: Meas
     if standard.limits != Limits() or not has_steps or found.non_finite_mismatches:
         return None
     limits = usual_limits(found.relative_error or 0)
-    if limits is None or found.mismatches <= max(1, _WIDESPREAD * found.size):
+    is_widespread = found.mismatches > _WIDESPREAD * found.size
+    are_all_slight = found.max_abs_error < _SLIGHT * found.golden_rms
+    if limits is None or found.mismatches < 2 or not (is_widespread or are_all_slight):
         return None
     return (
         "The default tolerance allows for one cast only, and these errors are small enough to be "

@@ -14,7 +14,7 @@ Failure = Literal["tolerance", "non_finite", "min_cosine", "max_relative_error"]
 
 _LEAST_RTOL, _LEAST_ATOL = 1e-5, 1e-8  # As in numpy.allclose.
 _UNSEEN_FACTOR = 0.05  # A change of size from which a cosine alone is not to be trusted.
-_ROOM_TO_GROW = 4  # Rounding errors add up from one layer to the next.
+_ROOM_TO_GROW = 10  # Rounding errors add up from one layer to the next.
 
 
 class Limits(NamedTuple):

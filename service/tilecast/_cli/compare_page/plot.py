@@ -46,7 +46,7 @@ def plot(survey: Survey) -> str:
     parts = [*_grid(axes, set(errors.values())), *_markers(axes, survey, places)]
     if limit:
         parts.append(_level(axes.y(limit), "limit"))
-        parts.append(_text(_RIGHT, axes.y(limit) - 6, "end", f"limit {limit:g}"))
+        parts.append(_text(_LEFT + 4, axes.y(limit) - 6, "start", f"limit {limit:g}"))
     points = {name: (axes.x(places[name]), axes.y(error)) for name, error in errors.items()}
     line = " ".join(f"{x},{y}" for x, y in points.values())
     parts.append(f'<polyline class="trace" points="{line}"/>')

@@ -136,7 +136,9 @@ def _simplest(x: Array, y: Array, limits: tuple[int, int] | None) -> Fit | None:
         return None
     good = _AS_GOOD * min(finite) + _FLOAT32_STEP * _rms(y)
     fit = next(fit for fit, error in zip(fits, errors, strict=True) if error <= good)
-    good = 1.001 * _rms(_applied(fit, x) - y) + _FLOAT32_STEP * _rms(y) / 4
+    # A factor is likely a round number, but a quantiser's scale is only cut to what the fit knows.
+    slack = 0.001 if limits is None else 5 / x.size
+    good = (1 + slack) * _rms(_applied(fit, x) - y) + _FLOAT32_STEP * _rms(y) / 4
     for digits in range(2, 9):
         short = Fit(_rounded(fit.scale, digits), _rounded(fit.zero_point, digits))
         if _rms(_applied(short, x) - y) <= good:

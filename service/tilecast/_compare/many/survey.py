@@ -11,7 +11,7 @@ from tilecast._compare.many.pairing import Pair, Pairing
 from tilecast._compare.pair import compare_pair
 from tilecast._compare.result import Comparison
 from tilecast._compare.sources import Source
-from tilecast._errors import TilecastError, quote, to_problem
+from tilecast._errors import TilecastError, quote, to_problem, with_context
 from tilecast._warnings import TilecastWarning
 
 # A diagnosis costs many comparisons, and the layers after a bad one are only wrong because of it.
@@ -139,6 +139,7 @@ def _row(pair: Pair, manifest: Manifest, worst: int, *, diagnoses: bool) -> Row:
             pair.name, compare_pair(sources_of(pair), parameters, worst, diagnoses=diagnoses)
         )
     except TilecastError as error:
+        with_context(error, "compare")
         # Its traceback and its causes would keep both tensors in memory.
         error.__cause__ = error.__context__ = None
         return Row(pair.name, error.with_traceback(None))
