@@ -117,20 +117,23 @@ def test_many_small_tensors_reserve_in_proportion():
         assert server.http.post("/v1/unpack", content=packed.content).status_code == 200
 
 
-def test_other_work_runs_between_any_two_slices():
-    async def order():
-        turns, seen = Turns(), []
+@pytest.mark.parametrize("requests", [0, 3])
+def test_a_round_starts_one_slice_and_one_more_for_each_request(requests):
+    async def slices_in_each_round():
+        turns, counts = Turns(), [0]
 
         async def transfer():
-            for _ in range(3):
+            for _ in range(5):
                 await turns.wait()
-                seen.append("slice")
+                counts[-1] += 1
 
-        transfers = asyncio.gather(*(transfer() for _ in range(5)))
+        transfers = asyncio.gather(*(transfer() for _ in range(10)))
         while not transfers.done():
-            seen.append("other")
+            counts.append(0)
+            for _ in range(requests):
+                turns.note_request()
             await asyncio.sleep(0)
-        return " ".join(seen)
+        return counts
 
-    seen = asyncio.run(order())
-    assert seen.count("slice") == 15 and "slice slice" not in seen
+    counts = asyncio.run(slices_in_each_round())
+    assert (sum(counts), max(counts)) == (50, 1 + requests)

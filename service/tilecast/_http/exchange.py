@@ -54,6 +54,7 @@ class Exchange(Call):
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
         super().__init__(service)
         scope[_SCOPE_KEY] = self
+        service.turns.note_request()
         self.service = service
         self.scope = scope
         self.path: str = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
