@@ -21,8 +21,8 @@ def test_a_client_that_half_closes_gets_its_reply(server, size):
 
 
 def test_so_does_each_request_of_a_pipeline(server):
-    with Upload(server.port, copy_of(100_000), 100_000) as upload:
-        upload.send(bytes(100_000) + head("dst_dtype=no", 0) + head(copy_of(3), 3) + b"abc")
+    with Upload(server.port, copy_of(90_001), 90_001) as upload:
+        upload.send(bytes(90_001) + head("dst_dtype=no", 0) + head(copy_of(3), 3) + b"abc")
         upload.socket.shutdown(socket.SHUT_WR)
         before, *replies = upload.read_to_end().split(b"HTTP/1.1 ")
     assert before == b"" and [reply[:3] for reply in replies] == [b"200", b"422", b"200"]
