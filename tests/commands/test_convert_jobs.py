@@ -210,6 +210,17 @@ def test_a_server_does_the_same_jobs(tilecast):
         assert tilecast(f"convert frame.bin x.npy {CAMERA} {slip} {remote}").err.count("-5") == 1
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_server_takes_a_grid_of_scales_and_its_warning_is_said_once(tilecast):
+    np.save("x.npy", np.uint8([[1, 2], [3, 4]]))
+    np.save("s.npy", np.float16([[1, 2], [4, 8]]))
+    flags = "--src-scale s.npy --src-zero-point -1 --dst-dtype float32 --flip 0 --json"
+    with serving() as server:
+        result = tilecast(f"convert x.npy y.npy {flags} --server {server.url}")
+    assert codes(result) == ["zero_point_out_of_range"]
+    assert np.load("y.npy").tolist() == [[16, 40], [2, 6]]
+
+
 def test_explain_takes_the_same_flags(tilecast):
     assert "NHWC:pitch=32" in tilecast(f"explain {CAMERA}").out
     tilecast.refusal(f"explain {CAMERA} --std 0", "invalid_request")

@@ -91,6 +91,13 @@ def test_pairs_in_words(client):
     assert_same_bits(result, values.astype(np.int8))
 
 
+def test_the_high_nibble_of_a_4_bit_array_means_nothing(client):
+    x = np.uint8([0x51, 0x2F, 0x73]).view(ml_dtypes.int4)
+    options = {"dst_dtype": "int8", "src_offset": 1, "src_shape": 2}
+    assert client.transform(x, **options).tolist() == [-1, 3]
+    assert client.transform_many([x, x], **options)[1].tolist() == [-1, 3]
+
+
 def test_what_lies_between_the_elements_of_out_is_untouched(client):
     frame = np.full((2, 6, 7, 3), -1, np.float32)
     client.transform(X, "NCHW", "NHWC", out=frame[:, 1:-1, 1:-1])
@@ -248,3 +255,21 @@ def test_torch_tensors_and_a_graph_break(client):
     assert (q.scale.dtype, q.global_scale.shape) == (torch.float8_e4m3fn, local.global_scale.shape)
     back = client.dequantize(q, dst_dtype=torch.bfloat16)
     assert torch.equal(back, tilecast.dequantize(local, dst_dtype=torch.bfloat16))
+    pairs = torch.tensor([[0x21, 0x43], [0x65, 0x07]], dtype=torch.uint8)
+    with pytest.warns(tilecast.TilecastWarning, match="transposed view"):
+        values = client.transform(pairs.view(torch.float4_e2m1fn_x2).T, dst_dtype="float32")
+    assert values.tolist() == [[0.5, 1, 3, 4], [1.5, 2, 6, 0]]
+
+
+@pytest.mark.gpu
+def test_arrays_of_a_gpu_stay_there(client):
+    cupy = pytest.importorskip("cupy")
+    x, options = cupy.asarray(X), {"dst_dtype": "float32", "backend": "numpy"}
+    out = cupy.zeros((2, 4, 5, 6), np.float32)
+    client.transform(x, "NCHW", "NHWC", std=cupy.full(3, 2.0), out=out[..., :3], **options)
+    assert_same_bits(out.get(), np.pad(NHWC / 2, ((0, 0), (0, 0), (0, 0), (0, 3))))
+    assert_same_bits(client.transform_many([x, x], flip=0, **options)[1].get(), X[::-1])
+    q = client.quantize(x[0, 0], "nvfp4", backend="numpy")
+    assert_same_bits(
+        client.dequantize(q, **options).get(), schemes.quantized(X[0, 0], "nvfp4").real
+    )

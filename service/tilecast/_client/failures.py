@@ -20,7 +20,15 @@ _FOREIGN_HINTS = {
     504: "A proxy gave up waiting for the server. In nginx, raise proxy_read_timeout.",
 }
 # The client plans each request first, so only a server that knows less can give these.
-_PLANNERS_CODES = ("unknown_format", "unknown_dtype", "unknown_scheme", "not_implemented")
+_PLANNERS_CODES = (
+    "unknown_format",
+    "unknown_dtype",
+    "unknown_scheme",
+    "unsupported_transfer",
+    "not_implemented",
+    "unresolved_shape",
+    "shape_mismatch",
+)
 _OLDER = "the server may run an older tilecast than this client. Upgrade it."
 
 

@@ -13,7 +13,7 @@ from tilecast._client.arrays import Landing, on_host
 from tilecast._dispatch import BACKEND_CHOICES
 from tilecast._engine.buffers import as_source
 from tilecast._engine.conversion import Conversion, conversion_for_array
-from tilecast._engine.run import readable
+from tilecast._engine.run import readable, warn_of_transposed_pairs
 from tilecast._engine.values import NO_OPERANDS, Value, Values, check_values
 from tilecast._planner.parameters import as_text, check_choice
 from tilecast._planner.request import Request, describing
@@ -60,17 +60,19 @@ class Order:
 
     def job_for(self, tensor: Any, out: Any = None) -> Job:
         arrays = arrays_like(tensor)
-        if type(tensor) is np.ndarray and out is None:  # Among many small arrays, this is the rule.
+        if type(tensor) is np.ndarray and out is None:  # The quick way, for many small arrays.
             form = self._forms.get((tensor.shape, tensor.dtype))
             if form and not form.is_cut_out:
                 return Job(form, tensor, Landing(arrays, form.result_shape, form.result_dtype))
         with describing(self._request), arrays.current():
             array = arrays.view(readable(tensor) if self._request.src_dtype else tensor, "array")
-            key = array.shape, arrays.dtype_of(tensor, array)
+            own = arrays.dtype_of(tensor, array)
+            key = array.shape, own
             form = self._forms.get(key) or self._forms.setdefault(key, self._checked_form(*key))
             transfer, request = form.conversion.transfer, form.conversion.request
             with describing(request):
                 check_choice("backend", self._backend, BACKEND_CHOICES)
+                warn_of_transposed_pairs(form.conversion, array, own)
                 source = array
                 if form.is_cut_out:
                     source = as_source(array, "bytes", transfer, request.src_offset, arrays).array
@@ -103,7 +105,7 @@ def _form_for(
     is_cut_out = request.src_offset is not None or source.pitches is not None
     if is_cut_out:
         given.update(src_shape=conversion.src.shape, src_offset=0)
-        dtype = DTYPES["uint8"]
+        dtype = dtype if dtype.itemsize == 1 else DTYPES["uint8"]
     query = as_query({**given, "backend": backend})
     return Form(
         conversion, query, dtype, is_cut_out, result.array_shape, result.dtype, conversion.warnings
@@ -112,7 +114,7 @@ def _form_for(
 
 def as_query(parameters: Mapping[str, Any]) -> str:
     texts = {name: as_text(value) for name, value in parameters.items() if value is not None}
-    return urllib.parse.urlencode(texts, safe=",:", errors="replace")
+    return urllib.parse.urlencode(texts, safe=",:")
 
 
 def numbers_as_text(values: Values) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Jobs on the wire: one as a `.npy`, and several or one with its scales as a safetensors file."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -68,6 +68,8 @@ def _as_safetensors(jobs: Sequence[Job]) -> list[Bytes]:
             arrays.append((f"{place}.{role}", dtype, bits))
     entries, parts, end = [], [], 0
     for name, dtype, array in arrays:
+        if dtype.bits == 4:  # The high nibble means nothing here, but is checked in a U8.
+            array = array.view(np.uint8) & 0xF
         entries.append(Entry(name, _CODES[dtype.name], array.shape, end, array.nbytes))
         parts.append(bytes_of(array))
         end += array.nbytes

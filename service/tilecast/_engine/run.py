@@ -170,15 +170,16 @@ def _source(conversion: Conversion, call: _Call) -> buffers.Buffer:
     if call.src_raw:
         return buffers.as_source(array, "raw", transfer, offset, call.arrays)
     held = holding(transfer, offset, array.shape, call.dtype, "the plan is for")
-    # Pairs that come in a dtype of their own, as torch's do, have a named field.
-    if call.dtype.names and transfer.src_dtype.single and _is_transposed(array):
-        warn_caller([_TRANSPOSED_PAIRS])
+    warn_of_transposed_pairs(conversion, array, call.dtype)
     return buffers.as_source(array, held, transfer, offset, call.arrays)
 
 
-def _is_transposed(array: Any) -> bool:
-    strides = [stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1]
-    return array.itemsize in strides[:-1]
+def warn_of_transposed_pairs(conversion: Conversion, array: Any, dtype: np.dtype[Any]) -> None:
+    # Pairs that come in a dtype of their own, as torch's do, have a named field.
+    if dtype.names and conversion.transfer.src_dtype.single:
+        strides = [stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1]
+        if array.itemsize in strides[:-1]:
+            warn_caller([_TRANSPOSED_PAIRS])
 
 
 def _in_place(view: Any, conversion: Conversion, call: _Call) -> buffers.Buffer | None:
