@@ -4,10 +4,12 @@ import re
 
 import pytest
 
+from benchmarks.jobs import JOBS
 from benchmarks.suite import CASES, Case
 from tests.cuda.nvrtc import compile_source
+from tests.cuda.scaled_steps import scheme_casts, scheme_step
 from tests.cuda.steps import SUITE, WIDER, random_jobs, steps_of
-from tilecast_kernels.cuda.families import plan_launch
+from tilecast_kernels.cuda.families import plan_launch, plan_launches
 
 TINY = Case("NCHW", "FRACTAL_Z", "float64", "float8_e5m2fnuz", (3, 5, 1, 2))
 HEAVY = Case("NCHW", "NC1HWC0", "int64", "float8_e4m3fnuz", (8, 100, 57, 57))
@@ -32,6 +34,19 @@ def test_each_family_compiles_with_no_spills(arch):
     kernels = dict.fromkeys(map(kernel_of, cases))
     assert {kernel.family for kernel in kernels} == {"stream", "tiles", "general"}
     for kernel in kernels:
+        assert_compiles_cleanly(kernel, arch)
+
+
+def kernels_of_schemes():
+    steps = [scheme_step(name, (4096, 14336)) for name in scheme_casts("bfloat16")]
+    return [launch.kernel for step in steps for launch in plan_launches(step)]
+
+
+@pytest.mark.parametrize("arch", [90, *(pytest.param(arch, marks=extended) for arch in (75, 120))])
+def test_scaled_kernels_compile_with_no_spills(arch):
+    steps = [step for job in JOBS for step in steps_of(job.plan())]
+    kernels = [*(plan_launch(step).kernel for step in steps), *kernels_of_schemes()]
+    for kernel in kernels[:: 4 if arch == 90 else 1]:
         assert_compiles_cleanly(kernel, arch)
 
 

@@ -102,9 +102,9 @@ class Mutant:
     ("before", "after", "sanitizer", "report"),
     [
         ("await_copies();\n  __syncthreads();", "await_copies();", "thread", "data race"),
-        ("if (done >= row.body) return;", "", "address", "heap-buffer-overflow"),
+        ("if (first + done < row.body) ", "", "address", "heap-buffer-overflow"),
         (" && from + CHUNK <= args.src_nbytes", "", "address", "heap-buffer-overflow"),
-        ("(u64(src) + origin + start) % SECTOR", "0", "address", "misaligned address"),
+        ("(u64(src) + start) % SECTOR", "0", "address", "misaligned address"),
     ],
     ids=["barrier", "store bound", "load bound", "wide load"],
 )

@@ -3,22 +3,51 @@
 import numpy as np
 import pytest
 
+import tilecast
+from benchmarks.jobs import JOBS, SCHEMES
 from benchmarks.suite import Case
+from tests.cuda.scaled_steps import scheme_step
 from tests.cuda.shim import ACCESS, Library, traffic
 from tests.cuda.steps import SUITE, WIDER, reduced_step, steps_of
 from tilecast_kernels.cuda import families
-from tilecast_kernels.cuda.families import plan_launch
+from tilecast_kernels.cuda.families import plan_launch, plan_launches
+
+
+def transfers(cases):
+    return {case.label: reduced_step(case, 150_000) for case in cases}
+
+
+def scaled():
+    """The benchmark's jobs and schemes, on fewer rows."""
+    weight = (128, 1024)
+    smaller = (
+        {"src_shape": (1, 64, 640, 3)},
+        {"src_shape": (1, 64, 640, 3)},
+        {"dst_shape": (1, 47, 52, 52)},
+        {"src_shape": weight, "src_scale": np.ones((1, 8))},
+        {"src_shape": weight, "dst_scale": np.ones(128)},
+    )
+    steps = {}
+    for job, changes in zip(JOBS, smaller, strict=True):
+        (steps[job.label],) = steps_of(tilecast.plan(**job.arguments | changes))
+    for scheme in SCHEMES:
+        steps[f"quantise to {scheme}"] = scheme_step(scheme, weight)
+    return steps
 
 
 @pytest.mark.parametrize(
-    ("cases", "most_passes"),
-    [pytest.param(SUITE, 2.7, id="suite"), pytest.param(WIDER, 4, id="wider")],
+    ("make_steps", "most_passes"),
+    [
+        pytest.param(lambda: transfers(SUITE), 2.7, id="suite"),
+        pytest.param(lambda: transfers(WIDER), 4, id="wider"),
+        pytest.param(scaled, 4, id="scaled", marks=pytest.mark.extended),
+    ],
 )
-def test_nine_tenths_of_each_sector_is_used(cases, most_passes):
-    """With `pytest -s` this prints the table of docs/gpu.md."""
-    steps = [reduced_step(case, 150_000) for case in cases]
-    library = Library([plan_launch(step).kernel for step in steps])
-    found = {c.label: traffic.measure(library, s) for c, s in zip(cases, steps, strict=True)}
+def test_nine_tenths_of_each_sector_is_used(make_steps, most_passes):
+    """With `pytest -s` this prints the table of docs/internals/cuda.md."""
+    steps = make_steps()
+    library = Library([plan_launches(step)[0].kernel for step in steps.values()])
+    found = {label: traffic.measure(library, step) for label, step in steps.items()}
     for label, figures in found.items():
         print(f"| {label} |", *(f"{figure:.2f} |" for figure in figures))
     assert not {label: f for label, f in found.items() if min(f.fetched, f.stored) < 0.9}

@@ -13,7 +13,7 @@ _MANTISSA_BITS = 23
 _MANTISSA = (1 << _MANTISSA_BITS) - 1
 _INFINITY = 0x7F800000
 _LEAST_BLOCK_SCALE = 2.0**-9
-_FOUND: tuple[Role, ...] = ("dst_scale", "early_zero_point")
+FOUND: tuple[Role, ...] = ("dst_scale", "early_zero_point")
 
 
 class ScaleRule(NamedTuple):
@@ -54,7 +54,7 @@ def finding(rule: ScaleRule, cast: Cast, codec: Codec = PORTABLE) -> Finding:
     given = {
         role: codec.decode(Expr("operand", dtype.raw, value=index), dtype)
         for index, (role, dtype) in enumerate(cast.terms)
-        if role not in _FOUND
+        if role not in FOUND
     }
     found: dict[Role, Expr]
     if rule.method in ("floor", "up", "even"):

@@ -1,8 +1,9 @@
 """Render a cast, and its scale rule, as the CUDA types and functions that every kernel calls.
 
 `Terms` holds all that follows from the operands alone, so that it is worked out once for a group.
-`load_terms` makes it from given operands, and `find_terms` from a group's extremes, storing the
-operands that it finds. `convert` casts one element with it, and `quick_value` feeds `Encoder`.
+`load_terms` makes it from the operands. Under a rule `find_terms` makes it from a group's extremes
+and the operands that are `Given`, and stores those that it finds. `convert` casts one element with
+it, and `quick_value` feeds `Encoder`.
 """
 
 import functools
@@ -16,6 +17,7 @@ from tilecast_kernels.cuda import instructions
 from tilecast_kernels.cuda.expressions import c_type, statements
 
 _WIDEST_LOAD = 16
+_OPERANDS = "const Operands<TERMS>& operands"
 
 
 @functools.lru_cache(maxsize=CACHED_RECIPES)
@@ -74,25 +76,30 @@ class _Rendering:
 
     def _load_terms(self) -> list[str]:
         loads = ", ".join(map(self._load, range(len(self.cast.terms))))
-        head = "Terms load_terms(const Operands<TERMS>& operands)"
-        return _function(head, [], f"make_terms({loads})")
+        return _function(f"Terms load_terms({_OPERANDS})", [], f"make_terms({loads})")
 
     def _find_terms(self, rule: ScaleRule | None) -> list[str]:
-        head = "Terms find_terms(Extremes<EXTREMES> extremes, const Operands<TERMS>& operands)"
-        if rule is None:
-            return _function(head, [], "{}")
+        results = dict(finding(rule, self.cast, self.codec).results) if rule else {}
+        operands = range(len(self.cast.terms))
+        loads = (self._load(k) if rule and k not in results else "0" for k in operands)
 
         def known(node: Expr) -> str | None:
-            if node.op == "input":
-                return f"extremes.bits[{node.value}]"
-            return self._load(int(node.value)) if node.op == "operand" else None
+            places = {"input": "extremes.bits", "operand": "given.bits"}
+            return f"{places[node.op]}[{node.value}]" if node.op in places else None
 
-        results = dict(finding(rule, self.cast, self.codec).results)
         lines, names = statements(list(results.values()), known)
         found = dict(zip(results, names, strict=True))
         lines += [f"store_global(operands.at[{k}], {name});" for k, name in found.items()]
-        every = (found.get(k) or self._load(k) for k in range(len(self.cast.terms)))
-        return _function(head, lines, f"make_terms({', '.join(every)})")
+        every = ", ".join(found.get(k, f"given.bits[{k}]") for k in operands)
+        return [
+            "struct Given { u64 bits[TERMS + 1]; };",
+            *_function(f"Given load_given({_OPERANDS})", [], _braces(loads)),
+            *_function(
+                f"Terms find_terms(Extremes<EXTREMES> extremes, const Given& given, {_OPERANDS})",
+                lines,
+                f"make_terms({every})",
+            ),
+        ]
 
     def _on_element(self, start: str, result: Expr | None) -> list[str]:
         places = {shape: f"terms.at[{index}]" for index, shape in enumerate(self.terms)}

@@ -46,6 +46,13 @@ template <u32... VALUES> struct Constants {
 // Where the operand of each term lies, and after those the extremes that a MEASURE launch leaves.
 template <u32 TERMS> struct Operands {
   char* at[TERMS + 1];
+
+  template <class Offset> DEVICE Operands advanced(const Offset* offsets) const {
+    Operands moved;
+#pragma unroll
+    for (u32 k = 0; k <= TERMS; ++k) moved.at[k] = at[k] + offsets[k];
+    return moved;
+  }
 };
 
 // Share out COUNT items among the threads of a block, neighbours to neighbouring lanes.
@@ -68,19 +75,17 @@ template <u32 AXES, u32 LIMITS, u32 TERMS> struct Grid {
   i64 src_start, valid[LIMITS], written[LIMITS];
 };
 
-// One point of a grid. `valid` and `written` count from it.
-template <u32 LIMITS, u32 TERMS> struct Origin {
-  i64 src, dst, valid[LIMITS], written[LIMITS];
-  Operands<TERMS> operands;
+// One point of a grid, as offsets in bytes. `valid` and `written` count from it.
+template <class Offset, u32 LIMITS, u32 TERMS> struct Origin {
+  Offset src, dst, operands[TERMS + 1], valid[LIMITS], written[LIMITS];
 };
 
 DEVICE u32 high_product(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 high_product(u64 a, u64 b) { return __umul64hi(a, b); }
 
-template <class Index, u32 AXES, u32 LIMITS, u32 TERMS>
-DEVICE Origin<LIMITS, TERMS> locate(const Grid<AXES, LIMITS, TERMS>& grid,
-                                    const Operands<TERMS>& operands, Index rest) {
-  Origin<LIMITS, TERMS> origin = {grid.src_start, 0, {}, {}, operands};
+template <class Offset, class Index, u32 AXES, u32 LIMITS, u32 TERMS>
+DEVICE Origin<Offset, LIMITS, TERMS> locate(const Grid<AXES, LIMITS, TERMS>& grid, Index rest) {
+  Origin<Offset, LIMITS, TERMS> origin = {Offset(grid.src_start)};
 #pragma unroll
   for (u32 b = 0; b < LIMITS; ++b) {
     origin.valid[b] = grid.valid[b];
@@ -91,16 +96,16 @@ DEVICE Origin<LIMITS, TERMS> locate(const Grid<AXES, LIMITS, TERMS>& grid,
     const auto& axis = grid.axes[a];
     const Index above =
         a + 1 < AXES ? (high_product(rest, Index(axis.magic)) + rest) >> u32(axis.shift) : 0;
-    const i64 index = rest - above * Index(axis.extent);
+    const Offset index = rest - above * Index(axis.extent);
     rest = above;
-    origin.src += index * axis.src_step;
-    origin.dst += index * axis.dst_step;
+    origin.src += index * Offset(axis.src_step);
+    origin.dst += index * Offset(axis.dst_step);
 #pragma unroll
-    for (u32 k = 0; k <= TERMS; ++k) origin.operands.at[k] += index * axis.operand_steps[k];
+    for (u32 k = 0; k <= TERMS; ++k) origin.operands[k] += index * Offset(axis.operand_steps[k]);
 #pragma unroll
     for (u32 b = 0; b < LIMITS; ++b) {
-      origin.valid[b] -= index * axis.advance[b];
-      origin.written[b] -= index * axis.advance[b];
+      origin.valid[b] -= index * Offset(axis.advance[b]);
+      origin.written[b] -= index * Offset(axis.advance[b]);
     }
   }
   return origin;

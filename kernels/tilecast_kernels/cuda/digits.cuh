@@ -19,17 +19,21 @@ template <u32 EVERY, i32 SHARED, i32 ENTRY, i32... WEIGHTS> struct Digit {
 
 // Loops from the outermost in.
 template <u32 LIMITS, class... Ds> struct Digits {
-  static DEVICE Place<LIMITS> place(u32 index) { return column<1>({}, index, 0); }
+  static DEVICE Place<LIMITS> place(u32 rest, Place<LIMITS> from = {}) {
+    ((Ds::step(from, rest / Ds::PERIOD), rest %= Ds::PERIOD), ...);
+    return from;
+  }
   // In global memory, whose strides are arguments.
   template <class Offset> static DEVICE Offset offset(u32 rest, const i64* strides) {
     Offset sum = 0;
     ((sum += Offset(rest / Ds::PERIOD) * Offset(*strides++), rest %= Ds::PERIOD), ...);
     return sum;
   }
-  template <u32 ALIGN> static DEVICE Place<LIMITS> column(Place<LIMITS> place, u32 first, u32 k) {
-    u32 rest = first + k;
-    ((Ds::step(place, rest / Ds::PERIOD), rest %= Ds::PERIOD), ...);
-    return place;
+  // With k a constant and `first` a multiple of ALIGN, neighbours may share their divisions.
+  template <u32 ALIGN> static DEVICE Place<LIMITS> column(Place<LIMITS> row, u32 first, u32 k) {
+    constexpr bool NO_CARRY = ((Ds::PERIOD % ALIGN == 0 || ALIGN % Ds::PERIOD == 0) && ...);
+    const u32 within = NO_CARRY ? k % ALIGN : 0;
+    return place(within, place(first + (k - within), row));
   }
 };
 
@@ -51,8 +55,10 @@ template <u32 LIMITS, class... Ds> struct Carries {
 // How one limit ends a row: every PERIOD elements advance it by WEIGHT, and the last such step
 // still needs SPAN elements. With no WEIGHT it leaves a row whole or empty.
 template <u32 WEIGHT, u32 PERIOD, u32 SPAN> struct End {
+  static DEVICE u32 clamp(i32 room, i32 steps) { return most(least(room, steps), 0); }
   template <u32 FULL> static DEVICE u32 length(i32 room) {
     if constexpr (WEIGHT == 0) return room > 0 ? FULL : 0;
+    else if constexpr (WEIGHT == 1 && SPAN == PERIOD) return clamp(room, FULL / SPAN + 1) * SPAN;
     else return room > 0 ? least(u32(room - 1) / WEIGHT, FULL / PERIOD) * PERIOD + SPAN : 0;
   }
 };

@@ -11,20 +11,22 @@ template <class Value> struct Survey {
   static constexpr u32 SIGN = HALVES ? 0x8000 : 0x80000000;
   u32 as_signed = 0, as_unsigned = 0;
 
+  static DEVICE u32 greater(u32 a, u32 b) { return HALVES ? most_of_halves(a, b) : most(a, b); }
+
   template <u32 N> DEVICE void take(const Pack<Value, N>& values) {
 #pragma unroll
     for (const u32 word : values.words) {
       as_signed = HALVES ? most_of_signed_halves(as_signed, word) : most(i32(as_signed), i32(word));
-      as_unsigned = HALVES ? most_of_halves(as_unsigned, word) : most(as_unsigned, word);
+      as_unsigned = greater(as_unsigned, word);
     }
   }
 
   static DEVICE u32 folded(u32 word) { return HALVES ? most(word & 0xFFFF, word >> 16) : word; }
 
   template <u32 COUNT> DEVICE Extremes<COUNT> extremes() const {
-    const u32 positive = folded(as_signed), negative = most(folded(as_unsigned), +SIGN) - SIGN;
-    if constexpr (COUNT == 1) return {most(positive, negative)};
-    else return {positive, negative};
+    constexpr u32 MAGNITUDES = HALVES ? 0x7FFF7FFF : 0x7FFFFFFF;
+    if constexpr (COUNT == 1) return {folded(greater(as_signed, as_unsigned & MAGNITUDES))};
+    else return {folded(as_signed), most(folded(as_unsigned), +SIGN) - SIGN};
   }
 };
 

@@ -1,5 +1,7 @@
 """Where the GPU has a shorter way to the same bits than the portable recipes."""
 
+from functools import partial
+
 import numpy as np
 
 from tilecast_kernels.casts import codecs
@@ -10,17 +12,14 @@ from tilecast_kernels.dtypes import DTYPES, DType
 
 _FLOAT32 = DTYPES["float32"]
 _F32 = np.dtype("f4")
-# The targets that compute capability 8.9 converts to, and whether the instruction saturates.
-_NEW_TARGETS = {("bfloat16", False), ("float8_e4m3fn", True), ("float8_e5m2", True)}
+# Targets that have a function `two_<name>`, and whether it saturates: on any GPU, and from 8.9.
+_OLD_TARGETS = frozenset({("float4_e2m1fn", True)})
+_NEW_TARGETS = _OLD_TARGETS | {("bfloat16", False), ("float8_e4m3fn", True), ("float8_e5m2", True)}
+_DIVIDING = ("dst_scale", "global_multiplier", "global_divisor")
+_Targets = frozenset[tuple[str, bool]]
 
 
-def _decode(bits: Expr, dtype: DType) -> Expr:
-    if dtype.name == "float8_e4m3fn":
-        return Expr("call", _F32, (bits,), name="float32_from_float8_e4m3fn")
-    return _decode_anywhere(bits, dtype)
-
-
-def _decode_anywhere(bits: Expr, dtype: DType) -> Expr:
+def _decode_old(bits: Expr, dtype: DType) -> Expr:
     if dtype.name != "float4_e2m1fn":
         return codecs.decode(bits, dtype)
     # The fields line up as a tiny float32. A GPU multiplies subnormals at full speed.
@@ -28,21 +27,27 @@ def _decode_anywhere(bits: Expr, dtype: DType) -> Expr:
     return spread.bitcast("f4") * 2.0**126
 
 
-def _encode(value: Expr, cast: Cast) -> Expr:
+def _decode_new(bits: Expr, dtype: DType) -> Expr:
+    if dtype.name != "float8_e4m3fn":
+        return _decode_old(bits, dtype)
+    return Expr("call", _F32, (bits,), name="float32_from_float8_e4m3fn")
+
+
+def _encode(targets: _Targets, value: Expr, cast: Cast) -> Expr:
     dst = cast.dst
-    if value.type != _F32 or (dst.name, cast.saturate) not in _NEW_TARGETS:
+    if value.type != _F32 or (dst.name, cast.saturate) not in targets:
         return codecs.encode(value, cast)
     bits = Expr("call", dst.raw, (value, constant(0, _F32)), name=f"two_{dst.name}")
-    return bits.unless(value.differs(value), dst.floating.nan or 0)
+    return bits.unless(value.differs(value), dst.floating.nan or dst.floating.largest)
 
 
-def _direct(bits: Expr, cast: Cast) -> Expr | None:
-    return None if (cast.dst.name, cast.saturate) in _NEW_TARGETS else PORTABLE.direct(bits, cast)
+def _direct(targets: _Targets, bits: Expr, cast: Cast) -> Expr | None:
+    return None if (cast.dst.name, cast.saturate) in targets else PORTABLE.direct(bits, cast)
 
 
-# From compute capability 8.9, and before it.
-NEW_CODEC = Codec(_decode, _encode, _direct)
-OLD_CODEC = Codec(_decode_anywhere)
+# Before compute capability 8.9, and from it.
+OLD_CODEC = Codec(_decode_old, partial(_encode, _OLD_TARGETS), partial(_direct, _OLD_TARGETS))
+NEW_CODEC = Codec(_decode_new, partial(_encode, _NEW_TARGETS), partial(_direct, _NEW_TARGETS))
 
 
 def quick_encoder(cast: Cast, codec: Codec) -> str | None:
@@ -58,31 +63,45 @@ def quick_encoder(cast: Cast, codec: Codec) -> str | None:
     if dst.name == "float4_e2m1fn":
         return "ToFloat4"
     target = dst.name, cast.saturate
-    if target == ("float16", False) or (codec is NEW_CODEC and target in _NEW_TARGETS):
-        return f"{'ToHalves' if dst.bits == 16 else 'ToFloat8'}<two_{dst.name}>"
+    if target in (("float16", False), ("bfloat16", False)):
+        return f"ToHalves<two_{dst.name}>"
+    if codec is NEW_CODEC and target in _NEW_TARGETS:
+        return f"ToFloat8<two_{dst.name}>"
     return "ToFloat32" if target == ("float32", False) else None
 
 
 def quick_value(cast: Cast, codec: Codec) -> Expr:
     """One value of the cast as it goes to its encoder, or else NaN."""
-    unencoded = cast._replace(src=cast.src.single or cast.src, dst=_FLOAT32)
-    as_bits = recipe(unencoded, codec._replace(encode=_as_bits))[-1]
-    value = as_bits.args[0]
-    keeps_tiny_values = (cast.dst.single or cast.dst).name in ("float32", "bfloat16")
-    return value if keeps_tiny_values else _with_quick_quotients(value)
+    src, dst = cast.src.single or cast.src, cast.dst.single or cast.dst
+    if not cast.drops_negative_zero:
+        value = _unencoded(cast, codec)
+        keeps_tiny_values = dst.name in ("float32", "bfloat16")
+        return value if keeps_tiny_values else _with_quotients(value, "quick_quotient")
+    # Whether a tiny quotient underflows now decides the sign of the result.
+    value = _unencoded(cast._replace(drops_negative_zero=False), codec)
+    only_divides = value.op == "div" and all(role in _DIVIDING for role, _ in cast.terms)
+    if only_divides and src.kind == "float" and src.bits == 16:
+        return _with_quotients(value, "quick_quotient_plus_zero")
+    return _unencoded(cast, codec)
+
+
+def _unencoded(cast: Cast, codec: Codec) -> Expr:
+    single = cast._replace(src=cast.src.single or cast.src, dst=_FLOAT32)
+    (value,) = recipe(single, codec._replace(encode=_as_bits))[-1].args
+    return value
 
 
 def _as_bits(value: Expr, _: Cast) -> Expr:
     return value.bitcast("u4")
 
 
-def _with_quick_quotients(node: Expr) -> Expr:
+def _with_quotients(node: Expr, function: str) -> Expr:
     """The value is the first argument of each operation, so only that one is followed."""
     if node.op not in ("add", "sub", "mul", "div", "rint", "trunc") or node.type != _F32:
         return node
     value, *others = node.args
-    value = _with_quick_quotients(value)
+    value = _with_quotients(value, function)
     if node.op != "div":
         return Expr(node.op, _F32, (value, *others))
     inverse = Expr("call", _F32, (*others,), name="quick_inverse")
-    return Expr("call", _F32, (value, *others, inverse), name="quick_quotient")
+    return Expr("call", _F32, (value, *others, inverse), name=function)

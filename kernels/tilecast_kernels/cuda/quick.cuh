@@ -3,7 +3,7 @@
 
 // NaN for a divisor that is negative, or so far from 1 that a remainder might not be exact.
 DEVICE f32 quick_inverse(f32 b) {
-  constexpr u32 LEAST = (127 - 35) << 23, GREATEST = (127 + 35) << 23, NOT_A_NUMBER = 0x7FC00000;
+  constexpr u32 LEAST = (127 - 35) << 23, GREATEST = (127 + 15) << 23, NOT_A_NUMBER = 0x7FC00000;
   const bool moderate = bit_cast<u32>(b) - LEAST <= GREATEST - LEAST;
   return rounded_div(moderate ? 1.0f : bit_cast<f32>(NOT_A_NUMBER), b);
 }
@@ -11,7 +11,12 @@ DEVICE f32 quick_inverse(f32 b) {
 // a / b, correctly rounded: one correction by the exact remainder is enough. Overflow gives NaN.
 // A quotient under 2^-65 may be inexact, so this is only for targets in which that is zero.
 DEVICE f32 quick_quotient(f32 a, f32 b, f32 inverse) {
-  return corrected_quotient(rounded_mul(a, inverse), a, b, inverse);
+  return refined_quotient(a, b, inverse, -0.0f);
+}
+
+// The same plus zero, for a 16-bit float: its quotient cannot underflow, and so lose its sign.
+DEVICE f32 quick_quotient_plus_zero(f32 a, f32 b, f32 inverse) {
+  return refined_quotient(a, b, inverse, 0.0f);
 }
 
 // An encoder fills a word from PER_WORD values, of which none is NaN. Zero becomes zero bits.
@@ -49,24 +54,38 @@ template <u32 BITS, bool SIGNED, bool NEAREST> struct ToIntegers {
 // float4_e2m1fn has steps of 1/2 below 2, of 1 below 4, and of 2 up to 6.
 struct ToFloat4 {
   static constexpr u32 PER_WORD = 8;
-  // The code, in the top four bits.
-  static DEVICE u32 code(f32 value) {
-    constexpr u32 SIGN = 0x80000000, EXPONENT = 0x7F800000, ONE = 127 << 23, LIFT = 22 << 23;
+  // Added to each count, it cancels the exponents' bias in `two_codes`. Even, so that ties stay.
+  static constexpr u32 BIAS = 214;
+  static_assert(u8(17 * BIAS + (2 + 32) * (127 + 22)) == 0);
+
+  // Adding a power of two whose last place is the step rounds the size to a count of steps.
+  static DEVICE u32 counted(f32 value) {
+    constexpr i32 EXPONENT = 0x7F800000, ONE = 127 << 23, LIFT = (22 << 23) + BIAS;
     const f32 size = fminf(fabsf(value), 6.0f);
-    // A power of two whose last place is the step, so that adding it rounds to a count of steps.
-    const i32 lifted = most(i32((bit_cast<u32>(size) & EXPONENT) + LIFT), i32(ONE + LIFT));
-    const u32 sum = bit_cast<u32>(rounded_add(bit_cast<f32>(lifted), size));
-    // The code is that count plus two for each binade above the first. One product moves both.
-    const u32 magnitude = (sum - (ONE + LIFT)) * ((1 << 28) + (1 << 6));
-    return magnitude | (bit_cast<u32>(value) & SIGN);
+    const i32 lifted = most((bit_cast<i32>(size) & EXPONENT) + LIFT, ONE + LIFT);
+    return bit_cast<u32>(rounded_add(bit_cast<f32>(lifted), size));
+  }
+  // A code is its count, plus two for each binade above the first. The low byte holds two.
+  static DEVICE u32 two_codes(const f32* values) {
+    const u32 both = counted(values[0]) + 16 * counted(values[1]);
+    return both + (both >> 22);
   }
   static DEVICE u32 word(const f32* values) {
-    u32 packed = 0;
+    u32 signs = 0;
 #pragma unroll
-    for (u32 k = PER_WORD; k--;) packed = __funnelshift_l(code(values[k]), packed, 4);
-    return packed;
+    for (u32 k = PER_WORD; k--;) signs = __funnelshift_l(bit_cast<u32>(values[k]), signs, 4);
+    const u32 low = __byte_perm(two_codes(values), two_codes(values + 2), 0x40);
+    const u32 high = __byte_perm(two_codes(values + 4), two_codes(values + 6), 0x40);
+    return __byte_perm(low, high, 0x5410) | (signs & 0x88888888);
   }
 };
+
+// The same for the exact way, whose caller sees to NaN.
+DEVICE u8 two_float4_e2m1fn(f32 low, f32 high) {
+  const f32 values[] = {low, high};
+  const u32 signs = (bit_cast<u32>(low) >> 28) | ((bit_cast<u32>(high) >> 31) << 7);
+  return ToFloat4::two_codes(values) | (signs & 0x88);
+}
 
 // For a cast that has no quick way.
 struct NoEncoder {

@@ -50,6 +50,7 @@ class Rows(NamedTuple):
     length: int
     height: int
     ends: list[End]
+    lead_in: int = 0  # Elements before the row's first point: some, where a loop is reversed.
 
 
 class Tiling:
@@ -98,22 +99,23 @@ class Tiling:
         """A source row may have short gaps and overlaps, since reading more does no harm."""
         gap = SECTOR // self.step.cast.src.itemsize
         along: list[Cut] = []
-        length, ends = 1, [End()] * len(self.limits)
+        length, lead_in, ends = 1, 0, [End()] * len(self.limits)
+        # The same for the loops so far, without the steps by which their tile overshoots them.
+        inner_length, inner_lead_in = 1, 0
         for cut in sorted(self.inside, key=lambda cut: abs(cut.src_stride)):
-            stride = cut.src_stride
-            if abs(stride) >= length + gap:
+            stride, steps = cut.src_stride, min(cut.loaded, cut.extent) - 1
+            if abs(stride) >= inner_length + gap:
                 break
             if stride:  # A limit on a reversed loop would cut the row's start, so that is read too.
-                ends = [End(w, stride, length) if w and stride > 0 else End() for w in cut.weights]
+                weights = cut.weights if stride > 0 else [0] * len(ends)
+                ends = [End(w, stride, inner_length) if w else End() for w in weights]
             along.append(cut)
-            length += (cut.loaded - 1) * abs(stride)
+            length = inner_length + (cut.loaded - 1) * abs(stride)
+            lead_in = inner_lead_in + (cut.loaded - 1) * max(-stride, 0)
+            inner_length += steps * abs(stride)
+            inner_lead_in += steps * max(-stride, 0)
         across = [cut for cut in self.inside if cut not in along]
-        return Rows(along, across, length, math.prod(cut.loaded for cut in across), ends)
-
-    @property
-    def lead_in(self) -> int:
-        """How many elements of a source row come before its first point: some, after a flip."""
-        return sum((cut.loaded - 1) * max(-cut.src_stride, 0) for cut in self.src.along)
+        return Rows(along, across, length, math.prod(cut.loaded for cut in across), ends, lead_in)
 
     @property
     def entries(self) -> list[Cut]:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from tilecast_kernels.arithmetic import round_up
+from tilecast_kernels.casts.scales import FOUND
 from tilecast_kernels.cuda.launch import SECTOR, scale_index
 from tilecast_kernels.cuda.tile import LONGEST_CONSTANT, Tiling
 from tilecast_kernels.program import Step
@@ -32,12 +33,18 @@ def tiling_of_groups(step: Step, src_phase: int, dst_phase: int, most_bytes: int
     sizes = [
         1 if loop.operand_strides[scale] else _holding(loop.extent) for loop in step.nest.loops
     ]
-    if Tiling(step, sizes).shared_nbytes > most_bytes:
+    if Tiling(step, sizes).shared_nbytes > most_bytes or _given_operands_vary(step):
         return None
     tiling = _grown(step, src_phase, dst_phase, sizes)
     rows = [tiling.src.length * step.cast.src.itemsize]
     rows += [tiling.dst.length * step.cast.dst.itemsize] if step.dst else []
     return tiling if min(rows) >= SECTOR else None
+
+
+def _given_operands_vary(step: Step) -> bool:
+    """A tile loads the operands that its rule does not find just once."""
+    terms = enumerate(step.cast.terms)
+    return any(any(step.nest.operand_strides(k)) for k, term in terms if term.role not in FOUND)
 
 
 def _holding(extent: int) -> int:

@@ -28,10 +28,13 @@ from tilecast_kernels.cuda.tile import FAR, Cut, Tiling
 _LINE_LANES = 8  # Chunks in a cache line.
 _SAMPLED_WARPS, _SAMPLED_READS = 3, 4
 # Each warp pays for locating its tile, so a block has as few as still fill a multiprocessor.
-_SMALL_BLOCK, _LARGE_BLOCK, _SMALL_BLOCK_BYTES = 128, 256, 20 << 10
+_BLOCK_SIZES, _SHARED_BYTES_PER_THREAD = (64, 128, 256), 200
 _DECLARED_BYTES = 47 << 10  # A kernel can declare 48 KiB, of which some is not the tile's.
-# Instructions to find a source row, and to copy one chunk of it.
-_ROW_COST, _CHUNK_COST = 16, 3
+# About how many instructions it takes to find a row, to copy a chunk, and to gather a value.
+_ROW_COST, _COPY_COST, _VALUE_COST = 16, 3, 4
+_UNROLLED_CHUNKS, _UNROLLED_VALUES = 8, 64  # Keep compiles short.
+# A tile looks its bytes up if that takes one cast for this many of them, or less.
+_LOOKUPS_PER_CAST, _BYTE_VALUES = 8, 256
 
 
 def plan(tiling: Tiling, task: Task, src_phase: int, dst_phase: int, most_bytes: int) -> Launch:
@@ -48,7 +51,7 @@ class _Plan:
         self.axes = [self._axis(cut) for cut in tiling.cuts if cut.tiles > 1]
         self.src_strides = [cut.src_stride * self.src_size for cut in self.src.across]
         self.dst_strides = [cut.dst_stride * self.dst_size for cut in self.dst.across]
-        self.lead_in = tiling.lead_in * self.src_size
+        self.lead_in = self.src.lead_in * self.src_size
         self.src_start = step.nest.src_offset * self.src_size - self.lead_in
 
         # Every row starts at a multiple of this many bytes.
@@ -150,11 +153,12 @@ class _Plan:
     def launch(self, most_bytes: int) -> Launch:
         tiling, step = self.tiling, self.tiling.step
         declares = tiling.shared_nbytes <= _DECLARED_BYTES
-        room = (_DECLARED_BYTES if declares else most_bytes) - tiling.table_nbytes
+        tables = tiling.table_nbytes + self._lookup_nbytes()
+        room = (_DECLARED_BYTES if declares else most_bytes) - tables
         width = self.grain * self.src_size
         layout = choose_layout(tiling, self.src_aligned, room, width, self._sample)
-        is_small = layout.nbytes + tiling.table_nbytes <= _SMALL_BLOCK_BYTES
-        threads = _SMALL_BLOCK if is_small else _LARGE_BLOCK
+        fewest = (layout.nbytes + tables) / _SHARED_BYTES_PER_THREAD
+        threads = next((size for size in _BLOCK_SIZES if size >= fewest), _BLOCK_SIZES[-1])
         axes = self.axes or [idle_axis(step, len(tiling.limits))]
         row_loops = max(len(self.src.across), len(self.dst.across), len(tiling.entries), 1)
         types = DigitTypes(tiling, layout)
@@ -171,7 +175,7 @@ class _Plan:
             self._limits(),
             self._loading(types, threads),
             self._table(types, threads),
-            self._storing(types, layout),
+            self._storing(types, layout, threads),
         )
         with_launch = 0 if declares else layout.nbytes
         kernel = Kernel("tiles", self.task, step.cast, step.rule, threads, definitions, with_launch)
@@ -186,16 +190,14 @@ class _Plan:
         return Launch(kernel, math.prod(axis.extent for axis in axes), unsigned(words))
 
     def _reach(self) -> int:
-        """No offset within a tile, in any buffer, is this large."""
-        return SECTOR * _LARGE_BLOCK + sum(
-            cut.size
-            * max(
-                abs(cut.src_stride) * self.src_size,
-                cut.dst_stride * self.dst_size,
-                *cut.operand_steps,
-            )
-            for cut in self.tiling.inside
-        )
+        """No offset in any buffer, and no position, is this large, even where a tile overshoots."""
+        tiling = self.tiling
+        starts = abs(self.src_start), tiling.step.src_nbytes, *(b.written for b in tiling.limits)
+        reach = max(starts) + _BLOCK_SIZES[-1] * SECTOR
+        for cut in tiling.cuts:
+            steps = abs(cut.src_stride) * self.src_size, cut.dst_stride * self.dst_size
+            reach += cut.tiles * cut.size * max(*steps, *cut.operand_steps, *cut.weights)
+        return reach
 
     def _safe_origins(self) -> tuple[int, int]:
         """A tile whose first row starts in this range copies no chunk from outside the source."""
@@ -228,7 +230,7 @@ class _Plan:
 
         def cost(lanes: int) -> int:
             rounds = ceil_div(rows.height * lanes, threads)
-            return rounds * (_ROW_COST + _CHUNK_COST * ceil_div(chunks, lanes))
+            return rounds * (_ROW_COST + _COPY_COST * ceil_div(chunks, lanes))
 
         powers = (1 << power for power in range(threads.bit_length()))
         lanes = min((*(n for n in powers if n >= _LINE_LANES), chunks)[::-1], key=cost)
@@ -256,6 +258,7 @@ class _Plan:
         team = 1 << (max(min(threads // entries, pieces), 1).bit_length() - 1)
         constants = {
             "ENTRIES": entries,
+            "LOOKS_UP": self._lookup_nbytes() > 0,
             "GROUP_LIMITS": _limits_of(members),
             "TEAM": team,
             "PIECE": piece,
@@ -268,16 +271,39 @@ class _Plan:
             f"using Pieces = {types.pieces(members, piece)};",
         )
 
-    def _storing(self, types: DigitTypes, layout: SharedLayout) -> str:
+    def _lookup_nbytes(self) -> int:
+        """With only two bytes of traffic for each element, there is no time for its arithmetic."""
+        tiling = self.tiling
+        nbytes = math.prod(cut.loaded for cut in tiling.entries) * _BYTE_VALUES
+        looks_up = (
+            tiling.step.cast.terms
+            and self.src_size == self.dst_size == 1
+            and nbytes * _LOOKUPS_PER_CAST <= math.prod(cut.loaded for cut in tiling.inside)
+            and nbytes + tiling.shared_nbytes <= _DECLARED_BYTES
+        )
+        return nbytes if looks_up else 0
+
+    def _storing(self, types: DigitTypes, layout: SharedLayout, threads: int) -> str:
         rows, cast = self.dst, self.tiling.step.cast
         one_pattern = self._has_one_pattern(layout)
-        is_long = cast.terms or (self.dst_size == 1 and not one_pattern)
+        values = CHUNK // self.dst_size * (2 if cast.dst.single else 1)
+        most_parts = ceil_div(max(self.chunks, 1), self.lanes)
+
+        def cost(parts: int) -> int:
+            rounds = ceil_div(parts * rows.height * self.lanes, threads)
+            return rounds * (_ROW_COST + _VALUE_COST * values * ceil_div(most_parts, parts))
+
+        parts = min(range(1, most_parts + 1), key=cost)
+        is_short = one_pattern and not cast.terms
         constants = {
             "DST_ALIGNED": self.dst_aligned,
             "DST_ROWS": rows.height,
-            "DST_CHUNKS": self.chunks,
             "DST_LANES": self.lanes,
-            "DST_UNROLL": 2 if is_long else 8,  # Keeps compiles short.
+            "DST_PARTS": parts,
+            "DST_STEPS": ceil_div(most_parts, parts),
+            "DST_UNROLL": _UNROLLED_CHUNKS
+            if is_short
+            else min(_UNROLLED_VALUES // values, _UNROLLED_CHUNKS),
             "GRAIN": self.grain,
             "ONE_PATTERN": one_pattern,
         }

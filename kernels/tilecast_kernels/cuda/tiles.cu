@@ -3,7 +3,7 @@
 // Both sides move aligned 16-byte chunks, wherever a row starts. tile_launch.py defines the
 // constants and the row types, and docs/internals/cuda.md the words.
 
-constexpr u32 CHUNK = 16, SECTOR = 32, WARP = 32;
+constexpr u32 CHUNK = 16, SECTOR = 32, WARP = 32, BYTE_VALUES = 256;
 constexpr u32 PER_CHUNK = CHUNK / sizeof(Dst), PER_SECTOR = SECTOR / sizeof(Dst);
 
 struct Arguments {
@@ -21,6 +21,7 @@ DEVICE u32 skewed(u32 offset) { return SKEW ? offset + (i32(offset) >> SKEW) * C
 struct Tile {
   char* shared;
   Terms* table;
+  Dst* lookup;  // Takes the table's place if LOOKS_UP.
   // Shared offsets equal source addresses modulo 16, so that chunks are aligned in both.
   u32 phase;
   u32 valid[LIMITS], written[LIMITS];
@@ -29,6 +30,9 @@ struct Tile {
   DEVICE char* at(u32 offset) const { return shared + i32(skewed(phase + offset)); }
   DEVICE char* element(const Spot& spot) const { return at(LEAD_IN + spot.shared); }
   DEVICE Terms terms(const Spot& spot) const { return TERMS ? table[spot.entry] : Terms{}; }
+  DEVICE Dst cast(Src element, const Spot& spot) const {
+    return LOOKS_UP ? lookup[spot.entry * BYTE_VALUES + element] : convert(element, terms(spot));
+  }
 
   // Only the limits whose bits are set in ASKED count.
   template <u32 ASKED = ~0u> DEVICE bool holds_data(const Spot& spot) const {
@@ -47,26 +51,27 @@ struct Tile {
 
 // Only a tile at an end of the buffer has chunks that may hang over it.
 template <bool AT_END>
-DEVICE void load_rows(const Tile& tile, const char* src, i64 origin, const Arguments& args) {
+DEVICE void load_rows(const Tile& tile, const char* src, Offset origin, const Arguments& args) {
   constexpr u32 STRIDE = SRC_LANES * CHUNK;
   constexpr bool EVEN_STEPS = STRIDE % (1 << SKEW) == 0;
   each_item<THREADS, SRC_ROWS * SRC_LANES, AT_END ? 1 : 8>([&](u32 item) {
     const Spot row = SrcRows::place(item / SRC_LANES);
     const i32 nbytes = SrcEnds::length(row, tile.valid) * sizeof(Src);
-    const Offset start = SrcRows::offset<Offset>(item / SRC_LANES, args.src_strides);
-    const i32 lead = SRC_ON_SECTORS ? 0 : (u64(src) + origin + start) % SECTOR;
+    const Offset start = origin + SrcRows::offset<Offset>(item / SRC_LANES, args.src_strides);
+    const i32 lead = SRC_ON_SECTORS ? 0 : (u64(src) + start) % SECTOR;
     const i32 first = i32(item % SRC_LANES * CHUNK) - lead;
     const i32 room = nbytes ? nbytes - first : 0;
 #pragma unroll(AT_END ? 1 : 16)
     for (i32 done = 0; done != SRC_STEPS * STRIDE; done += STRIDE) {
       next_round();
-      if (done >= room || (!done && first <= -i32(CHUNK))) continue;
-      const i64 from = origin + Offset(start + first) + done;
+      const bool wanted =
+          SRC_ON_SECTORS ? first + done < nbytes : done < room && (done || first > -i32(CHUNK));
+      const i64 from = i64(start + first) + done;
       char* const to = EVEN_STEPS ? tile.at(row.shared + first) + skewed(done)
                                   : tile.at(row.shared + first + done);
       if (!AT_END || (from >= 0 && from + CHUNK <= args.src_nbytes)) {
-        start_copy(to, src + from);
-      } else if (!SRC_ALIGNED) {
+        start_copy_if(wanted, to, src + from);
+      } else if (!SRC_ALIGNED && wanted) {
 #pragma unroll 1
         for (u32 k = 0; k < CHUNK; k += sizeof(Src))
           if (u64(from + k) < u64(args.src_nbytes))
@@ -76,18 +81,31 @@ DEVICE void load_rows(const Tile& tile, const char* src, i64 origin, const Argum
   });
 }
 
-DEVICE Operands<TERMS> operands_of(u32 entry, Operands<TERMS> operands, const Arguments& args) {
+DEVICE Operands<TERMS> operands_of(u32 entry, const Offset* origin, const Arguments& args) {
+  Offset offsets[TERMS + 1];
 #pragma unroll
   for (u32 k = 0; k <= TERMS; ++k)
-    operands.at[k] += Entries::offset<Offset>(entry, args.operand_strides[k]);
-  return operands;
+    offsets[k] = origin[k] + Entries::offset<Offset>(entry, args.operand_strides[k]);
+  return args.operands.advanced(offsets);
 }
 
-DEVICE void load_table(const Tile& tile, const Operands<TERMS>& first, const Arguments& args) {
+DEVICE void load_table(const Tile& tile, const Offset* origin, const Arguments& args) {
   each_item<THREADS, ENTRIES, 2>([&](u32 entry) {
     const bool wanted = tile.holds_data(Entries::place(entry));
-    tile.table[entry] = wanted ? load_terms(operands_of(entry, first, args)) : Terms{};
+    tile.table[entry] = wanted ? load_terms(operands_of(entry, origin, args)) : Terms{};
   });
+}
+
+// A byte has so few values that a tile can cast each once, and then look its elements up.
+DEVICE void fill_lookup(const Tile& tile, const Offset* origin, const Arguments& args) {
+#pragma unroll 1
+  for (u32 entry = 0; entry < ENTRIES; ++entry) {
+    if (!tile.holds_data(Entries::place(entry))) continue;
+    const Terms terms = load_terms(operands_of(entry, origin, args));
+    each_item<THREADS, BYTE_VALUES>([&](u32 byte) {
+      tile.lookup[entry * BYTE_VALUES + byte] = convert(byte, terms);
+    });
+  }
 }
 
 // One thread's share of a group, of which a team takes every TEAM-th piece.
@@ -120,10 +138,11 @@ DEVICE u32 most_of_team(u32 value, u32* by_warp) {
 }
 
 // Each entry of the table is a group, or the part of one that lies in this tile.
-DEVICE void measure_groups(const Tile& tile, const Operands<TERMS>& first, const Arguments& args) {
+DEVICE void measure_groups(const Tile& tile, const Given& given, const Offset* origin,
+                           const Arguments& args) {
   __shared__ u32 by_warp[EXTREMES][THREADS / WARP];
   constexpr u32 ITEMS = (ENTRIES * TEAM + THREADS - 1) / THREADS * THREADS;
-  each_item<THREADS, ITEMS, 2>([&](u32 item) {
+  each_item<THREADS, ITEMS, 4>([&](u32 item) {
     const u32 entry = item / TEAM, lane = item % TEAM;
     const Spot group = Entries::place(entry);
     const bool exists = ITEMS == ENTRIES * TEAM || entry < ENTRIES;
@@ -133,9 +152,9 @@ DEVICE void measure_groups(const Tile& tile, const Operands<TERMS>& first, const
 #pragma unroll
     for (u32 k = 0; k < EXTREMES; ++k) found.bits[k] = most_of_team(found.bits[k], by_warp[k]);
     if (lane || !exists) return;
-    const auto operands = operands_of(entry, first, args);
+    const auto operands = operands_of(entry, origin, args);
     if constexpr (FIND) {
-      const Terms terms = wanted ? find_terms(found, operands) : Terms{};
+      const Terms terms = wanted ? find_terms(found, given, operands) : Terms{};
       if (CAST) tile.table[entry] = terms;
     } else if (wanted) {
       raise_extremes(operands.at[TERMS], found);
@@ -159,15 +178,20 @@ struct Row {
   DEVICE Offset offset(u32 column) const { return start + Offset(column * sizeof(Dst)); }
 };
 
-// DST_LANES neighbouring threads share a row; the next ones take the next row.
+// DST_LANES neighbouring threads share a row, the next ones take the next row, and DST_PARTS such
+// sets of threads lie side by side. Each thread then steps along its row.
 template <u32 UNROLL, class Work>
 DEVICE void each_chunk(const Tile& tile, const char* dst, const Arguments& args, Work work) {
-  constexpr u32 PER_STEP = DST_ROWS * DST_LANES, STEPS = (DST_CHUNKS + DST_LANES - 1) / DST_LANES;
-  each_item<THREADS, STEPS * PER_STEP, UNROLL>([&](u32 item) {
+  constexpr u32 PER_PART = DST_ROWS * DST_LANES, STRIDE = DST_PARTS * DST_LANES * PER_CHUNK;
+  constexpr u32 ROW_UNROLL = UNROLL > DST_STEPS ? UNROLL / DST_STEPS : 1;
+  each_item<THREADS, DST_PARTS * PER_PART, ROW_UNROLL>([&](u32 item) {
     const Row row(item / DST_LANES % DST_ROWS, tile, dst, args);
-    const u32 done = (item / PER_STEP * DST_LANES + item % DST_LANES) * PER_CHUNK;
-    if (done >= row.body) return;
-    work(row, row.head + done);
+    const u32 first = (item / PER_PART * DST_LANES + item % DST_LANES) * PER_CHUNK;
+#pragma unroll UNROLL
+    for (u32 done = 0; done != DST_STEPS * STRIDE; done += STRIDE) {
+      next_round();
+      if (first + done < row.body) work(row, row.head + first + done);
+    }
   });
 }
 
@@ -196,14 +220,14 @@ DEVICE void store_element(const Tile& tile, char* dst, const Row& row, u32 colum
   const Spot spot = Columns::column<1>(row.spot, column, 0);
   const bool data = tile.holds_data<PADDED_LIMITS>(spot);
   store_global(dst + row.offset(column),
-               data ? convert(load_shared<Src>(tile.element(spot)), tile.terms(spot)) : Dst(0));
+               data ? tile.cast(load_shared<Src>(tile.element(spot)), spot) : Dst(0));
 }
 
 DEVICE void store_bodies(const Tile& tile, char* dst, const Arguments& args) {
   each_chunk<DST_UNROLL>(tile, dst, args, [&](const Row& row, u32 first) {
     Pack<Dst, PER_CHUNK> chunk = {};
     gather(tile, row, first, [&](u32 k, Src element, const Spot& spot) {
-      chunk.set(k, tile.unless_padding(spot, convert(element, tile.terms(spot))));
+      chunk.set(k, tile.unless_padding(spot, tile.cast(element, spot)));
     });
     store_global(dst + row.offset(first), chunk);
   });
@@ -223,7 +247,8 @@ DEVICE void store_bodies_quickly(const Tile& tile, char* dst, const Arguments& a
       }
     });
 #pragma unroll
-    for (const f32 value : values) met_nan |= value != value;
+    for (u32 k = 0; k < PER_CHUNK * VALUES; k += 2)
+      met_nan = either_is_nan(values[k], values[k + 1], met_nan);
     Pack<u32, 4> chunk;
 #pragma unroll
     for (u32 k = 0; k < 4; ++k) chunk.words[k] = Encoder::word(values + k * Encoder::PER_WORD);
@@ -246,36 +271,40 @@ DEVICE void store_ends(const Tile& tile, char* dst, const Arguments& args) {
   });
 }
 
-template <class Encoder> DEVICE void store_rows(const Tile& tile, char* dst, const Arguments& args) {
-  if constexpr (Encoder::PER_WORD != 0) store_bodies_quickly<Encoder>(tile, dst, args);
+template <class Encoder>
+DEVICE void store_rows(const Tile& tile, char* dst, const Arguments& args) {
+  if constexpr (Encoder::PER_WORD && !LOOKS_UP) store_bodies_quickly<Encoder>(tile, dst, args);
   else store_bodies(tile, dst, args);
   if constexpr (!DST_ALIGNED) store_ends(tile, dst, args);
 }
 
 // Where every tile has the same room, the compiler may count on it.
-DEVICE u32 room(i64 from_origin, u32 fixed) {
-  return fixed == FAR ? u32(most(least(from_origin, i64(FAR)), 0LL)) : fixed;
+DEVICE u32 room(Offset from_origin, u32 fixed) {
+  return fixed == FAR ? kept(u32(most(least(from_origin, Offset(FAR)), Offset(0)))) : fixed;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 transfer(const char* __restrict__ src, char* __restrict__ dst, const Arguments args) {
   __shared__ Terms table[ENTRIES];
-  const auto origin = locate(args.grid, args.operands, u32(blockIdx.x));
-  Tile tile = {shared_memory<SHARED_BYTES, SHARED_WITH_LAUNCH>(), table};
+  __shared__ Dst lookup[LOOKS_UP ? ENTRIES * BYTE_VALUES : 1];
+  const auto origin = locate<Offset>(args.grid, u32(blockIdx.x));
+  Tile tile = {shared_memory<SHARED_BYTES, SHARED_WITH_LAUNCH>(), table, lookup};
   tile.phase = SRC_ALIGNED ? 0 : (u64(src) + origin.src) % CHUNK;
 #pragma unroll
   for (u32 b = 0; b < LIMITS; ++b) {
     tile.valid[b] = room(origin.valid[b], FixedValid::at(b));
     tile.written[b] = room(origin.written[b], FixedWritten::at(b));
   }
-  if (origin.src >= args.least_origin && origin.src <= args.greatest_origin)
+  if (origin.src >= Offset(args.least_origin) && origin.src <= Offset(args.greatest_origin))
     load_rows<false>(tile, src, origin.src, args);
   else
     load_rows<true>(tile, src, origin.src, args);
-  if constexpr (TERMS && !MEASURE) load_table(tile, origin.operands, args);
+  if constexpr (LOOKS_UP) fill_lookup(tile, origin.operands, args);
+  else if constexpr (TERMS && !MEASURE) load_table(tile, origin.operands, args);
+  [[maybe_unused]] const Given given = FIND ? load_given(args.operands) : Given{};
   await_copies();
   __syncthreads();
-  if constexpr (MEASURE) measure_groups(tile, origin.operands, args);
+  if constexpr (MEASURE) measure_groups(tile, given, origin.operands, args);
   if constexpr (MEASURE && CAST) __syncthreads();
   if constexpr (CAST) store_rows<Encoder>(tile, dst + origin.dst, args);
 }

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import threading
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,13 @@ ACCESS = np.dtype(
 
 class KernelFault(Exception):
     """Carries a sanitizer's report."""
+
+
+class OneThread(NamedTuple):
+    """A kernel that a test writes itself."""
+
+    body: str
+    threads: int = 1
 
 
 class _Build:

@@ -59,6 +59,15 @@ inline unsigned most_of_signed_halves(unsigned a, unsigned b) {
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned count) {
   return (high << count) | (low >> (32 - count));
 }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  const uint64_t bytes = (uint64_t(high) << 32) | low;
+  unsigned result = 0;
+  for (int k = 0; k < 4; ++k) result |= uint8_t(bytes >> (8 * ((picks >> (4 * k)) & 7))) << (8 * k);
+  return result;
+}
+template <class T> T kept(T value) { return value; }
+// A GPU ignores a signalling NaN too.
+#define fminf(a, b) (isnan(a) ? (b) : fminf(a, b))
 inline int clamped(double whole, double least, double most) {
   return isnan(whole) ? 0 : fmin(fmax(whole, least), most);
 }
@@ -67,7 +76,9 @@ inline int __float2int_rz(float value) { return clamped(truncf(value), INT32_MIN
 
 template <unsigned BITS, bool SIGNED> unsigned pack_clamped(int low, int high, unsigned above) {
   const int mask = (1 << BITS) - 1, least = SIGNED ? -(1 << (BITS - 1)) : 0;
-  const auto field = [&](int value) { return unsigned(clamped(value, least, least + mask) & mask); };
+  const auto field = [&](int whole) -> unsigned {
+    return clamped(whole, least, least + mask) & mask;
+  };
   return (above << (2 * BITS)) | (field(high) << BITS) | field(low);
 }
 
@@ -119,7 +130,8 @@ struct alignas(16) Chunk { uint64_t words[2]; };
 static thread_local struct { char* to; Chunk data; } copies[256];
 static thread_local unsigned pending;
 
-inline void start_copy(char* to, const char* from) {
+inline void start_copy_if(bool wanted, char* to, const char* from) {
+  if (!wanted) return;
   record(SHARED_STORE, to, sizeof(Chunk));
   copies[pending++] = {to, load_global<Chunk>(from)};
 }
@@ -150,9 +162,13 @@ template <class T> T rounded_add(T a, T b) { return KEEPING_SUBNORMALS(a + b); }
 template <class T> T rounded_sub(T a, T b) { return KEEPING_SUBNORMALS(a - b); }
 template <class T> T rounded_mul(T a, T b) { return KEEPING_SUBNORMALS(a * b); }
 template <class T> T rounded_div(T a, T b) { return KEEPING_SUBNORMALS(a / b); }
-inline float corrected_quotient(float guess, float a, float b, float inverse) {
-  return KEEPING_SUBNORMALS(fmaf(-fmaf(guess, b, -a), inverse, guess));
+inline float refined_quotient(float a, float b, float inverse, float zero) {
+  return keeping_subnormals([&] {
+    const float guess = fmaf(a, inverse, zero);
+    return fmaf(-fmaf(guess, b, -a), inverse, guess);
+  });
 }
+inline bool either_is_nan(float a, float b, bool so_far) { return so_far || isunordered(a, b); }
 
 // PTX's cvt.rn to a narrow float. `top` is the code for whatever is too large. PTX does not say
 // which NaN comes out, so this gives one that no cast may let through.
