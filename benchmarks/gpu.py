@@ -1,8 +1,10 @@
-"""The CUDA backend beside a device copy and its peers: python benchmarks/gpu.py [--help]"""
+"""The CUDA backend beside a device copy and its peers: python benchmarks/gpu.py [--help]
+
+The exit status is 1 if a target is missed or a result is wrong.
+"""
 
 import argparse
 import functools
-import statistics
 import sys
 from pathlib import Path
 
@@ -12,14 +14,22 @@ if __name__ == "__main__":  # So that it runs from a checkout with nothing insta
 
 import numpy as np  # noqa: E402
 
+from benchmarks.gpu_jobs import job_rows, scheme_rows  # noqa: E402
+from benchmarks.gpu_timing import (  # noqa: E402
+    device_speeds,
+    mean,
+    report,
+    require_same_bytes,
+    those_that_work,
+    to_device,
+)
 from benchmarks.suite import CASES, OTHER_CASES  # noqa: E402
+from benchmarks.targets import verdict  # noqa: E402
 from benchmarks.timing import interleaved_medians  # noqa: E402
 from tilecast._dispatch import unavailable_reason  # noqa: E402
 from tilecast_kernels.cuda.backend import details  # noqa: E402
 from tilecast_kernels.dtypes import DTYPES  # noqa: E402
 
-CALLS_PER_TIMING = 5
-HEAD_START_COPIES = 20
 CROSSOVER_CASE = CASES[3]
 
 
@@ -38,56 +48,25 @@ def host_arrays(plan):
     return src, plan(src, backend=cpu_backend())
 
 
-def same_bytes(a, b):
-    return np.array_equal(a.view(np.uint8), b.view(np.uint8))
-
-
-def device_medians(cupy, contenders, rounds):
-    """Seconds on the device. Queued copies give Python a head start, so its time is not counted."""
-    start, stop = cupy.cuda.Event(), cupy.cuda.Event()
-    times = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, run in contenders.items():
-            for _ in range(HEAD_START_COPIES):
-                contenders["copy"]()
-            start.record()
-            for _ in range(CALLS_PER_TIMING):
-                run()
-            stop.record()
-            stop.synchronize()
-            times[name].append(cupy.cuda.get_elapsed_time(start, stop) / 1e3 / CALLS_PER_TIMING)
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
 def measure_on_device(cupy, case, peers, rounds):
     """Bytes per second for each contender that gives the right result."""
     plan = case.plan()
     host_src, expected = host_arrays(plan)
-    traffic = host_src.nbytes + expected.nbytes
-    src = cupy.asarray(host_src.view(np.uint8))
-    src = src if host_src.itemsize == 1 and "float8" in plan.src.dtype else src.view(host_src.dtype)
+    src = to_device(cupy, host_src)
     out = plan(src)
-    halves = [cupy.zeros(traffic // 2, np.uint8) for _ in range(2)]
 
     def checked(run):
         out.view(np.uint8).fill(0xA5)
         run()
-        if not same_bytes(out.view(np.uint8).get(), expected):
-            raise AssertionError(f"wrong result for {case.label}")
+        require_same_bytes(out, expected, case.label)
         return run
 
     contenders = {
-        "copy": lambda: halves[0].data.copy_from_device_async(halves[1].data, traffic // 2),
         "tilecast": checked(lambda: plan(src, out=out)),
         "fresh output": lambda: plan(src),
+        **those_that_work(peers, lambda peer: checked(peer(plan, src, out))),
     }
-    for name, peer in peers.items():
-        try:
-            contenders[name] = checked(peer(plan, src, out))
-        except Exception as error:  # Not installed, or not able to do this case.
-            print(f"{name} left out: {type(error).__name__}: {error}"[:160], file=sys.stderr)
-    medians = device_medians(cupy, contenders, rounds)
-    return {name: traffic / seconds for name, seconds in medians.items()}
+    return device_speeds(cupy, contenders, host_src.nbytes + expected.nbytes, rounds)
 
 
 def measure_from_host(cupy, case, rounds):
@@ -116,34 +95,9 @@ def measure_from_host(cupy, case, rounds):
     }
     for name, result in (("pageable", out), ("pinned", pinned_out)):
         contenders[name]()
-        if not same_bytes(result, expected):
-            raise AssertionError(f"wrong result for {case.label}")
+        require_same_bytes(result, expected, case.label)
     medians = interleaved_medians(contenders, rounds)
     return {name: (src.nbytes + out.nbytes) / seconds for name, seconds in medians.items()}
-
-
-def report(cases, measure, floor, others):
-    """Print each contender's share of the floor's speed, and return the shares."""
-    print(f"\n| Transfer | {floor}, GB/s | {' | '.join(others)} |")
-    print("|---" * (len(others) + 2) + "|")
-    shares = {name: {} for name in others}
-    for case in cases:
-        speeds = measure(case)
-        for name in speeds.keys() & shares.keys():
-            shares[name][case] = speeds[name] / speeds[floor]
-        cells = (f"{shares[name][case]:.2f}" if name in speeds else "-" for name in others)
-        print(f"| {case.label} | {speeds[floor] / 1e9:.0f} | {' | '.join(cells)} |", flush=True)
-    cells = (f"{mean(found):.2f}" if found else "-" for found in shares.values())
-    print(f"| Geometric mean | | {' | '.join(cells)} |\n")
-    return shares
-
-
-def mean(shares, cases=None):
-    return statistics.geometric_mean(shares[case] for case in cases or shares)
-
-
-def verdict(target, met):
-    print(f"{target}: {'met' if met else 'MISSED'}")
 
 
 def report_crossover(cupy, rounds):
@@ -161,39 +115,67 @@ def report_crossover(cupy, rounds):
         print("No crossover: set TILECAST_GPU_MIN_BYTES above your largest tensor.")
 
 
+def judge(shares, peers, least):
+    """Whether each target is met."""
+    ours = shares["tilecast"]
+    yield verdict("Share of the device copy, geometric mean", mean(ours), least=least)
+    for name in filter(shares.get, peers):
+        lead = mean(ours, shares[name]) / mean(shares[name])
+        yield verdict(f"Over {name} on its cases", lead, least=1)
+
+
+def run_transfers(cupy, options):
+    from benchmarks.gpu_peers import PEERS
+
+    peers = {} if options.no_peers else PEERS
+    cases = (*CASES, *(case.reversed() for case in CASES), *OTHER_CASES) if options.all else CASES
+    scaled = [with_batch(case, case.shape[0] * options.scale) for case in dict.fromkeys(cases)]
+    rows = ((case.label, measure_on_device(cupy, case, peers, options.rounds)) for case in scaled)
+    shares = report(rows, "copy", ["tilecast", "fresh output", *peers])
+    yield from judge(shares, peers, least=0.9)
+    yield verdict("Share of the device copy, least", min(shares["tilecast"].values()), least=0.7)
+
+
+def run_beside_torch(cupy, options, rows_of, least):
+    from benchmarks.gpu_peers import TORCH_PEERS
+
+    peers = {} if options.no_peers else TORCH_PEERS
+    shares = report(rows_of(cupy, peers, options.rounds), "copy", ["tilecast", *peers])
+    yield from judge(shares, peers, least)
+
+
+def run_from_host(cupy, options):
+    rows = ((case.label, measure_from_host(cupy, case, options.rounds)) for case in CASES)
+    shares = report(rows, "round trip", ["pageable", "pinned", "CPU"])
+    yield verdict("Share of a pinned round trip", mean(shares["pageable"]), least=0.8)
+    report_crossover(cupy, options.rounds)
+
+
+PARTS = {
+    "transfers": run_transfers,
+    "jobs": functools.partial(run_beside_torch, rows_of=job_rows, least=0.85),
+    "schemes": functools.partial(run_beside_torch, rows_of=scheme_rows, least=0.8),
+    "host": run_from_host,
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="run just this part")
     parser.add_argument("--all", action="store_true", help="add reverse and ragged transfers")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--scale", type=int, default=4, help="of the first axis, on the device")
+    parser.add_argument("--scale", type=int, default=4, help="of a transfer's first axis")
     options = parser.parse_args()
     if reason := unavailable_reason("cuda"):
         sys.exit(f"This benchmark needs a GPU: {reason}.")
 
     import cupy
 
-    from benchmarks.gpu_peers import PEERS
-
     print("; ".join(f"{name}: {value}" for name, value in details().items()))
-    peers = {} if options.no_peers else PEERS
-    cases = (*CASES, *(case.reversed() for case in CASES), *OTHER_CASES) if options.all else CASES
-    shares = report(
-        [with_batch(case, case.shape[0] * options.scale) for case in dict.fromkeys(cases)],
-        lambda case: measure_on_device(cupy, case, peers, options.rounds),
-        "copy",
-        ["tilecast", "fresh output", *peers],
-    )
-    ours = shares["tilecast"]
-    verdict("At least 0.9 of the device copy", mean(ours) >= 0.9)
-    verdict("No case under 0.7", min(ours.values()) >= 0.7)
-    for name in filter(shares.get, peers):
-        verdict(f"Ahead of {name} on its cases", mean(ours, shares[name]) > mean(shares[name]))
-
-    measure = functools.partial(measure_from_host, cupy, rounds=options.rounds)
-    shares = report(CASES, measure, "round trip", ["pageable", "pinned", "CPU"])
-    verdict("At least 0.8 of a pinned round trip", mean(shares["pageable"]) >= 0.8)
-    report_crossover(cupy, options.rounds)
+    verdicts = [is_met for part in options.only or PARTS for is_met in PARTS[part](cupy, options)]
+    if not all(verdicts):
+        sys.exit(f"{verdicts.count(False)} of {len(verdicts)} targets were missed.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import cupy
 import numpy as np
 
+from benchmarks.gpu_timing import as_tensor
 from benchmarks.peers import _by_views
 
 
@@ -35,11 +36,19 @@ def cutensor_peer(plan, src, out):
     return _by_views(plan, src, out, cupy.transpose, _pad, copy)
 
 
-def torch_peer(plan, src, out):
+def eager(*functions):
+    return functions
+
+
+def compiled(*functions):
     import torch
 
-    def tensor(array, dtype):
-        return torch.from_dlpack(array.view(np.uint8)).view(getattr(torch, dtype))
+    torch.compiler.reset()  # Cases share functions, which may only recompile so often.
+    return [torch.compile(function, dynamic=False) for function in functions]
+
+
+def torch_peer(plan, src, out):
+    import torch
 
     def pad(array, growth):
         return torch.nn.functional.pad(array, [n for extra in growth[::-1] for n in (0, extra)])
@@ -47,15 +56,12 @@ def torch_peer(plan, src, out):
     def copy(target, source):
         target.copy_(source)
 
-    ends = tensor(src, plan.src.dtype), tensor(out, plan.dst.dtype)
+    ends = as_tensor(src, plan.src.dtype), as_tensor(out, plan.dst.dtype)
     return _by_views(plan, *ends, torch.permute, pad, copy)
 
 
 def compiled_torch_peer(plan, src, out):
-    import torch
-
-    torch.compiler.reset()  # Every case shares one function, which may only recompile so often.
-    return torch.compile(torch_peer(plan, src, out), dynamic=False)
+    return compiled(torch_peer(plan, src, out))[0]
 
 
 PEERS = {
@@ -64,3 +70,5 @@ PEERS = {
     "torch.compile": compiled_torch_peer,
     "cuTENSOR": cutensor_peer,
 }
+# For whole jobs and schemes. Each takes functions of tensors, and gives those to time.
+TORCH_PEERS = {"PyTorch": eager, "torch.compile": compiled}
