@@ -221,6 +221,8 @@ def test_a_proxy_is_used_only_where_it_is_named(server, monkeypatch):
             np.testing.assert_array_equal(client.transform(X, "NCHW", "NHWC"), NHWC)
     assert heads[0].startswith(f"POST {server.url}/v1/transform?")
     assert "proxy-authorization: Basic bWU6cEBzcw==" in heads[0]
+    error = refusal(client.transform, X)
+    assert proxy.removeprefix("http://") in error.detail and "%40" not in str(error)
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])

@@ -63,6 +63,11 @@ class Address:
         if self._proxy and not self._is_secure:
             self.prefix = self._origin + self.prefix
 
+    def __str__(self) -> str:
+        if self._proxy is None:
+            return self.url
+        return f"{self.url} through the proxy {self._proxy.netloc.rpartition('@')[2]}"
+
     def _read_proxy(self, proxy: str) -> urllib.parse.SplitResult:
         if self._socket_path:
             raise invalid_parameter("proxy", "A proxy cannot reach a Unix socket.", "Leave it out.")
@@ -78,11 +83,13 @@ class Address:
         if not self._is_secure:
             detail = f"Certificates are for https, and the url is {quote(self.url)}."
             raise invalid_parameter(parameter, detail, "Begin it with https://, or leave them out.")
+        if cert_file is None and key_file is not None:
+            raise invalid_parameter("cert_file", "key_file is given without its cert_file.")
         try:
             context = ssl.create_default_context(cafile=ca_file)
             parameter, file = "cert_file", cert_file
-            if cert_file is not None or key_file is not None:
-                context.load_cert_chain(cert_file or "", key_file)
+            if cert_file is not None:
+                context.load_cert_chain(cert_file, key_file)
         except (OSError, TypeError, ValueError) as error:
             raise invalid_parameter(
                 parameter,

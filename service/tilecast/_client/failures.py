@@ -3,6 +3,7 @@
 import contextlib
 import ssl
 
+from tilecast._client.address import Address
 from tilecast._client.reply import Reply
 from tilecast._errors import TilecastError, from_problem, quote, reissued
 from tilecast._sizes import show_bytes
@@ -32,23 +33,23 @@ _PLANNERS_CODES = (
 _OLDER = "the server may run an older tilecast than this client. Upgrade it."
 
 
-def refusal_in(reply: Reply, url: str, sent_nbytes: int) -> TilecastError:
+def refusal_in(reply: Reply, address: Address, sent_nbytes: int) -> TilecastError:
     with contextlib.suppress(TypeError):
         return _from_server(from_problem(reply.document()))
     status = f"{reply.status} {reply.reason}"
     if reply.status == 413:
         return TilecastError(
             "too_large",
-            f"A proxy at {url} refused the body of {show_bytes(sent_nbytes)}, with {status}.",
+            f"A proxy refused a body of {show_bytes(sent_nbytes)} for {address}, with {status}.",
             component="proxy",
             hint="Raise the proxy's limit. In nginx it is client_max_body_size, 1 MiB by default.",
             limit=None,
-            address=url,
+            address=address.url,
         )
     hint = _FOREIGN_HINTS.get(reply.status, _CHECK_ADDRESS)
     if place := reply.headers.get("Location"):
         hint = f"It points to {quote(place.partition('?')[0])}, and redirects are not followed."
-    return _failed(url, f"the reply is {status}", hint)
+    return _failed(address, f"the reply is {status}", hint)
 
 
 def _from_server(error: TilecastError) -> TilecastError:
@@ -61,7 +62,7 @@ def _from_server(error: TilecastError) -> TilecastError:
     return error
 
 
-def no_answer(url: str, error: BaseException) -> TilecastError:
+def no_answer(address: Address, error: BaseException) -> TilecastError:
     cause = error.__cause__ or error  # urllib3 wraps what the system says of connecting.
     hint = _CHECK_ADDRESS
     if isinstance(cause, TimeoutError):
@@ -72,9 +73,11 @@ def no_answer(url: str, error: BaseException) -> TilecastError:
         hint = "Check that this port speaks https, and whether it wants a cert_file."
     elif isinstance(cause, PermissionError):
         hint = "This user may not connect. For a Unix socket, see the server's --uds-mode."
-    return _failed(url, str(cause), hint)
+    return _failed(address, str(cause), hint)
 
 
-def _failed(url: str, reason: str, hint: str) -> TilecastError:
-    detail = f"No answer came from a tilecast server at {url}: {reason}."
-    return TilecastError("connection_failed", detail, component="client", hint=hint, address=url)
+def _failed(address: Address, reason: str, hint: str) -> TilecastError:
+    detail = f"No answer came from a tilecast server at {address}: {reason}."
+    return TilecastError(
+        "connection_failed", detail, component="client", hint=hint, address=address.url
+    )

@@ -50,11 +50,11 @@ class Transport:
                     if reply.status == 200:
                         yield reply
                         return
-                    error = refusal_in(reply, self._address.url, sum(map(len, body or ())))
+                    error = refusal_in(reply, self._address, sum(map(len, body or ())))
                 if error.code != "busy" or not retries_left:
                     raise error
                 pause = reply.headers.get("Retry-After", "")
                 seconds = min(int(pause), _MAX_RETRY_AFTER) if pause.isdecimal() else 1
                 time.sleep(seconds * random.uniform(1, 1.5))  # So that clients spread out.
         except (HTTPError, OSError, http.client.HTTPException) as error:
-            raise no_answer(self._address.url, error) from error
+            raise no_answer(self._address, error) from error
