@@ -12,6 +12,8 @@ TEST_TOOLS := $(VENV)/.has-test $(VENV)/.has-$(or $(CUDA),cuda13)
 
 # oneDNN is a reference and a peer. pip has no build of it, so it comes from conda-forge.
 export ONEDNN_PREFIX ?= $(CURDIR)/.tools/onednn
+# So does what drives Firefox, which Debian lacks.
+export GECKODRIVER ?= $(CURDIR)/.tools/geckodriver/bin/geckodriver
 
 # The lowest versions that pyproject.toml allows, and the tests that lean most on them.
 FLOORS := .tools/floors
@@ -29,7 +31,7 @@ test: $(TEST_TOOLS)
 
 test-all: test test-extended
 
-test-extended: $(TEST_TOOLS) $(VENV)/.has-test-all $(VENV)/.has-triton $(ONEDNN_PREFIX)
+test-extended: $(TEST_TOOLS) $(VENV)/.has-test-all $(VENV)/.has-triton $(ONEDNN_PREFIX) $(GECKODRIVER)
 	$(BIN)/python -m pytest -n auto -m extended $(ARGS)
 
 test-floors: $(FLOORS)/.has-floors
@@ -63,9 +65,12 @@ bench-pack: $(VENV)/.has-bench
 soak: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-# Without micromamba this fails, and what needs oneDNN says that it is skipped.
+# Without micromamba these fail, and the tests that need the tool say that they are skipped.
 $(ONEDNN_PREFIX):
 	-micromamba create --yes --quiet --prefix $@ --channel conda-forge onednn=3.13
+
+$(GECKODRIVER):
+	-micromamba create --yes --quiet --prefix $(@:/bin/geckodriver=) --channel conda-forge geckodriver=0.37
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

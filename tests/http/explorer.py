@@ -1,4 +1,4 @@
-"""What the explorer's tests share: files to give it, and a way to run the lines that it gives."""
+"""What the explorer's tests share: a user's steps on the page, and a way to run its lines."""
 
 import io
 import os
@@ -13,6 +13,7 @@ import pytest
 from tests.http.servers import PATIENCE
 
 LANGUAGES = ("curl", "command", "python")
+MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def saved(array):
@@ -43,3 +44,46 @@ def written_by(language, lines, folder, **variables):
     assert done.returncode == 0, f"{lines}\n{done.stdout}{done.stderr}"
     (result,) = set(folder.iterdir()) - before
     return result
+
+
+def settled(page):
+    page.wait_for_selector("body:not([aria-busy])")
+    return page
+
+
+def fill(page, **fields):
+    """Type each value, in a fold if need be, and wait for the answer."""
+    for name, text in fields.items():
+        if page.locator(f"#{name}").is_hidden():
+            page.click(f"details:has(#{name}) summary")
+        page.fill(f"#{name}", text)
+    return settled(page)
+
+
+def example(page, name):
+    page.click(f"#presets a:text-is('{name}')")
+    return settled(page)
+
+
+def copied(page, language):
+    page.click(f"[data-copies={language}]")
+    page.wait_for_selector(f"[data-copies={language}]:text('Copied')")
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def download(page):
+    with page.expect_download() as event:
+        page.click("#download")
+    return event.value
+
+
+def drop(page, name, content):
+    data = page.evaluate_handle(
+        """([name, bytes]) => {
+            const data = new DataTransfer();
+            data.items.add(new File([new Uint8Array(bytes)], name));
+            return data;
+        }""",
+        [name, list(content)],
+    )
+    page.dispatch_event("#source", "drop", {"dataTransfer": data})

@@ -1,99 +1,20 @@
-"""The explorer in Chromium. Every wait is for a condition, never for a time."""
+"""The explorer's form and picture in Chromium. Every wait is for a condition, never for a time."""
 
-import os
-import re
-import shutil
-import subprocess
-import sys
 import urllib.parse
 
-import numpy as np
 import pytest
 
-from tests.http.servers import PATIENCE, serving
+from tests.http.explorer import MARKUP, example, fill, settled
+from tests.http.servers import serving
 from tests.support import layouts
 
 pytestmark = pytest.mark.extended
-QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 MATRIX = "?src_format=ND&dst_format=FRACTAL_NZ&src_dtype=float16&src_shape="
 NZ = layouts.named("FRACTAL_NZ")
-VALUES = np.arange(18 * 21, dtype="float32").reshape(18, 21)
-MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def playwright():
-    module = pytest.importorskip("playwright.sync_api")
-    module.expect.set_options(timeout=PATIENCE * 1000)
-    return module
-
-
-@pytest.fixture(scope="module")
-def expect(playwright):
-    return playwright.expect
-
-
-@pytest.fixture(scope="module")
-def browser(playwright):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=flags)
-
-
-@pytest.fixture
-def visit(browser, server):
-    """Opens the page. A script's error, a breach of the policy or a foreign request fails."""
-    faults, contexts = [], []
-
-    def visit(query="", at=server, **options):
-        permissions = ["clipboard-read", "clipboard-write"]
-        contexts.append(browser.new_context(permissions=permissions, **options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
-        page.on("request", lambda r: at.url in r.url or faults.append(r.url))
-        page.goto(f"{at.url}/{query}")
-        return settled(page)
-
-    yield visit
-    for context in contexts:
-        context.close()
-    assert not faults
-
-
-def settled(page):
-    page.wait_for_selector("body:not([aria-busy])")
-    return page
 
 
 def readout(page):
     return page.locator("#readout output").all_text_contents()
-
-
-def copied(page, language):
-    page.click(f"[data-copies={language}]")
-    page.wait_for_selector(f"[data-copies={language}]:text('Copied')")
-    return page.evaluate("navigator.clipboard.readText()")
-
-
-def download(page):
-    with page.expect_download() as event:
-        page.click("#download")
-    return event.value
-
-
-def drop(page, name, content):
-    data = page.evaluate_handle(
-        """([name, bytes]) => {
-            const data = new DataTransfer();
-            data.items.add(new File([new Uint8Array(bytes)], name));
-            return data;
-        }""",
-        [name, list(content)],
-    )
-    page.dispatch_event("#source", "drop", {"dataTransfer": data})
 
 
 def point_at(page, role, grid, row, column, shape):
@@ -148,10 +69,10 @@ def test_every_example_draws_and_fits_the_screen(visit, width, scheme):
     assert (red < 128) == (scheme == "dark")
     examples = page.locator("#presets a").all()
     assert len(examples) > 5
-    for example in examples:
-        example.click()
+    for link in examples:
+        link.click()
         settled(page)
-        assert example.get_attribute("aria-current") and not page.locator(".problem").count()
+        assert link.get_attribute("aria-current") and not page.locator(".problem, .warning").count()
         assert page.input_value("#dst_format").split(":")[0] in page.inner_text("#target .title")
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
@@ -238,62 +159,87 @@ def test_a_server_that_is_gone(visit, expect):
     page.context.set_offline(True)
     page.fill("#src_shape", "7")
     expect(page.locator("#problem")).to_contain_text("No answer came from the server")
+    page.route("**/explorer/picture?*", lambda route: route.fulfill(status=502))
+    page.context.set_offline(False)  # Which is enough to make it ask again.
+    expect(page.locator("#problem")).to_contain_text("502")
+    page.unroute("**/explorer/picture?*")
+    page.click("text=Try again")
+    expect(page.locator("#source .title")).to_have_text("ND float16 (7)")
 
 
-def run_lines(page, folder, **variables):
-    """What the copied curl and Python lines each write."""
-    for language, command in (("curl", ["sh", "-c"]), ("python", [sys.executable, "-c"])):
-        lines, before = copied(page, language), set(folder.iterdir())
-        variables = {**os.environ, "no_proxy": "*", **variables}
-        subprocess.run([*command, lines], cwd=folder, env=variables, check=True, timeout=PATIENCE)
-        (result,) = set(folder.iterdir()) - before
-        yield result
-        result.unlink()
+def test_a_click_pins_a_cell_and_so_does_go_to(visit):
+    page = visit()
+    for pinned in ("row=2 col=3", "row=4 col=5"):
+        point_at(page, "source", 0, 2, 3, (20, 40))
+        page.mouse.down()
+        page.mouse.up()
+        point_at(page, "source", 0, 4, 5, (20, 40))
+        assert readout(page)[0] == pinned
+    fill(page, at="19,39")
+    point_at(page, "source", 0, 4, 5, (20, 40))
+    assert readout(page)[0] == "row=19 col=39"
+    page.press("#source .map", "Escape")
+    point_at(page, "source", 0, 6, 7, (20, 40))
+    assert readout(page)[0] == "row=6 col=7"
 
 
-def test_a_chosen_npy_converts_and_the_copied_lines_repeat_it(visit, expect, tmp_path):
-    path = tmp_path / f'it\'s "$HOME" {MARKUP} é.npy'
-    np.save(path, np.asfortranarray(VALUES))
-    page = visit(MATRIX + "20,40&dst_dtype=float16")
-    page.set_input_files("#file", path)
-    saved = download(page)
-    assert (page.input_value("#src_dtype"), page.input_value("#src_shape")) == ("float32", "18,21")
-    assert page.inner_text("#file-name") == path.name and not page.locator("main img").count()
-    expected = NZ.pack(VALUES.astype("float16"))
-    np.testing.assert_array_equal(np.load(saved.path()), expected, strict=True)
-    for result in run_lines(page, tmp_path):
-        assert result.name == saved.suggested_filename
-        np.testing.assert_array_equal(np.load(result), expected, strict=True)
-    page.fill("#dst_dtype", "int32")
-    expect(page.locator("#download")).to_be_hidden()
-    page.click("#convert")
-    assert np.load(download(page).path()).dtype == "int32"
+def test_on_a_phone_cells_are_large_and_numbered_by_row_and_column(visit):
+    page = visit(viewport={"width": 360, "height": 700})
+    frame = page.locator("#source svg > g > rect").bounding_box()
+    assert frame["width"] / 40 >= 16
+    marks = page.locator("#source .rulers text")
+    assert {"row", "col"} < set(marks.all_text_contents())
+    above, beside = (mark.bounding_box() for mark in marks.get_by_text("8", exact=True).all())
+    assert int((above["x"] + above["width"] / 2 - frame["x"]) / frame["width"] * 40) == 8
+    assert int((beside["y"] + beside["height"] / 2 - frame["y"]) / frame["height"] * 20) == 8
 
 
-def test_a_dropped_bin_with_a_key(visit, expect, tmp_path):
-    key, packed = "s3cret-key", NZ.pack(VALUES).tobytes()
-    (tmp_path / "packed.bin").write_bytes(packed)
-    with serving(api_key=key) as locked:
-        page = visit("?src_format=NZ&dst_format=ND&src_dtype=f32&dst_shape=18,21", at=locked)
-        page.keyboard.type("wrong é\n")
-        expect(page.locator("#key-form #problem")).to_contain_text("does not accept this key")
-        page.fill("#key", key)
-        page.keyboard.press("Enter")
-        expect(page.locator("#target .title")).to_have_text("ND float32 (18,21)")
-        page.reload()
-        expect(page.locator("#target .title")).to_have_text("ND float32 (18,21)")
-        drop(page, "packed.bin", packed)
-        assert download(page).path().read_bytes() == VALUES.tobytes()
-        for result in run_lines(page, tmp_path, TILECAST_API_KEY=key):
-            assert result.read_bytes() == VALUES.tobytes()
-        assert key not in page.url + page.content()
+def test_gaps_flips_and_shared_values_are_in_the_picture(visit):
+    page = example(visit(), "Camera frame")
+    assert page.locator("#mean").is_hidden() and "mean=123.7," in page.inner_text("#folds")
+    point_at(page, "source", 0, 1, 3, (5, 16))
+    assert readout(page) == ["n=0 c=0 h=1 w=1", "19 (byte 19)", "45 (byte 90)"]
+    assert page.inner_text("#uses code") == "c becomes 2, mean[2] = 103.5, std[2] = 57.4"
+    point_at(page, "source", 0, 1, 12, (5, 16))
+    assert readout(page)[0] == "a gap, never read"
+    fill(example(page, "Block scales"), at="2,7", src_offset="10")
+    assert readout(page)[1] == "39 (byte 29 of the file, high half)"
+    assert page.inner_text("#uses code") == "src_scale[2] = 2"
+    assert "src_scale.flat[2]: row 2-3, col 0-7" in page.text_content("#colour-key")
 
 
-def test_a_file_that_does_not_fit_says_why(visit, expect):
-    page = visit(MATRIX + "2,3")
-    notice = page.locator("#file-problem")
-    drop(page, "wide.bin", bytes(24))
-    expect(notice).to_have_text(re.compile("takes 12 bytes, but there are 24.*such as float32"))
-    drop(page, "broken.npy", bytes(12))
-    expect(notice).to_contain_text("does not begin with the .npy magic")
-    assert page.locator("#download").is_hidden() and page.locator("#convert").is_disabled()
+def is_just_under(page, notice, field):
+    above, below = page.locator(f"#{field}").bounding_box(), page.locator(notice).bounding_box()
+    return 0 < below["y"] - above["y"] - above["height"] < 70 and below["y"] < 600
+
+
+def test_a_folded_field_comes_out_with_its_problem_or_warning(visit):
+    page = visit(f"{MATRIX}2,3&rounding=nearest")
+    assert is_just_under(page, "#problem", "rounding")
+    assert page.locator("#src_dtype + select option:text-is('int4_x2')").count() == 1
+    page = visit(f"?src_dtype=uint8&src_shape=3&dst_dtype=f32&src_zero_point=-5&flip={MARKUP}")
+    assert is_just_under(page, "#problem", "flip") and not page.locator("main img").count()
+    fill(page, flip="")
+    assert "holds only 0 to 255" in page.inner_text(".warning")
+    assert is_just_under(page, ".warning", "src_zero_point")
+    assert not fill(page, src_zero_point="5").locator(".warning, .problem").count()
+
+
+def test_leftover_shapes_give_way_to_the_users_own(visit):
+    page = fill(visit(), src_format="NC1HWC0", dst_format="NCHW")
+    assert "logical_shape" in page.inner_text("#problem")
+    assert "has 4 axes" in fill(page, logical_shape="1,3,5").inner_text("#problem")
+    fill(page, logical_shape="1,3,5,7")
+    assert page.inner_text("#target .title") == "NCHW float16 (1,3,5,7)"
+    fill(example(page, "NPU output"), dst_shape="1,9,2,2")
+    assert page.inner_text("#target .title") == "NCHW float32 (1,9,2,2)"
+    # Two shapes of the user's own that disagree are a mistake.
+    assert "makes it" in fill(page, logical_shape="1,9,2,3").inner_text("#problem")
+
+
+def test_the_key_box_leaves_the_focus_where_the_user_types(visit, expect):
+    with serving(api_key="key") as locked:
+        page = visit(at=locked)
+        expect(page.locator("#key")).to_be_focused()
+        fill(page, src_shape="7")
+        expect(page.locator("#src_shape")).to_be_focused()

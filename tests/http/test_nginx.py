@@ -16,7 +16,6 @@ import pytest
 import tilecast
 from tests.http.proxies import forwarding
 from tests.http.servers import PATIENCE, serving, wait_until
-from tests.http.test_explorer_browser import QUIET
 
 EXAMPLE = (Path(__file__).parents[2] / "deploy/nginx.conf").read_text()
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
@@ -135,22 +134,17 @@ def test_certificates_of_both_ends(server, tmp_path):
 
 
 @pytest.mark.extended
-def test_both_pages_convert_in_a_browser(url):
-    api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
-    with api.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium, args=flags).new_page()
-        page.set_default_timeout(PATIENCE * 1000)
-        replies = []
-        page.on("response", lambda reply: replies.append((reply.url, reply.status)))
-        with page.expect_response("**/explorer/picture?*"):
-            page.goto(f"{url}/")
-        page.goto(f"{url}/docs")
-        page.get_by_text("Liveness", exact=True).first.click()
-        page.get_by_role("button", name="Try it out").click()
-        with page.expect_response("**/healthz"):
-            page.get_by_role("button", name="Execute").click()
+def test_both_pages_convert_in_a_browser(url, browser):
+    page = browser.new_page()
+    page.set_default_timeout(PATIENCE * 1000)
+    replies = []
+    page.on("response", lambda reply: replies.append((reply.url, reply.status)))
+    with page.expect_response("**/explorer/picture?*"):
+        page.goto(f"{url}/")
+    page.goto(f"{url}/docs")
+    page.get_by_text("Liveness", exact=True).first.click()
+    page.get_by_role("button", name="Try it out").click()
+    with page.expect_response("**/healthz"):
+        page.get_by_role("button", name="Execute").click()
     assert (f"{url}/healthz", 200) in replies
     assert [each for each in replies if not (each[0].startswith(url) and each[1] == 200)] == []

@@ -6,7 +6,7 @@
 import { watchFiles } from "./chooser.js";
 import { byId, make, offer } from "./dom.js";
 import {
-  SHAPES, clearFields, listed, namesFrom, readFields, setField, transferFields, without,
+  SHAPES, clearFields, listed, namesFrom, originOf, readFields, setField, transferFields, without,
 } from "./fields.js";
 import { askForKey } from "./key.js";
 import { Notice } from "./notices.js";
@@ -70,8 +70,9 @@ export function setFileAside() {
 
 function offerSpareValues() {
   const filled = Object.keys(readFields());
-  // The example's source suits the example's target. With another, the user must name it.
-  const wanted = without(spare, filled.includes("dst_format") ? [...filled, "src_format"] : filled);
+  // ND names no axes, so it is no source to suggest for a target that the user has chosen.
+  if (spare.src_format === "ND" && filled.includes("dst_format")) filled.push("src_format");
+  const wanted = without(spare, filled);
   byId("aside").hidden = true;
   if (!listed(wanted)) return;
   const words = "The example's values were taken out, since your file may differ: ";
@@ -105,7 +106,7 @@ function adopt(file, { fields, ...found }) {
   if (ofExample.length || !upload) spare = without(values, SHAPES);
   clearFields([...ofExample, ...namesFrom("file"), "at"]);
   for (const [name, value] of Object.entries(fields)) {
-    if (value !== readFields()[name]) setField(name, value, "file");
+    if (originOf(name) || value !== readFields()[name]) setField(name, value, "file");
   }
   setUpload({ file, found });
   if (ofExample.length) redraw();
@@ -147,8 +148,9 @@ function offerResult(name, { headers, blob }) {
 }
 
 function refuse(problem, retry, prefix = "") {
-  byId("converted").textContent = "";
-  if (problem.code === "unauthorized") return askForKey();
+  const needsKey = problem.code === "unauthorized";
+  byId("converted").textContent = needsKey ? `${prefix}The file waits for the key.` : "";
+  if (needsKey) return askForKey();
   notice.show({ ...problem, detail: prefix + problem.detail }, byId("file"), retry);
   notice.reveal();
 }
