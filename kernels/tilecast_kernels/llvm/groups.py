@@ -11,7 +11,7 @@ from tilecast_kernels.casts.policy import Cast, Term
 from tilecast_kernels.casts.scales import ScaleRule, finding
 from tilecast_kernels.cutting import Box, data_boxes
 from tilecast_kernels.llvm.records import SRC_STREAM
-from tilecast_kernels.llvm.tile_choice import VECTOR_BYTES
+from tilecast_kernels.llvm.tile_code import VECTOR_BYTES
 from tilecast_kernels.llvm.tile_writer import TileWriter
 from tilecast_kernels.llvm.vector_ir import Spread, Vector, splat, unspread
 from tilecast_kernels.llvm.walks import Choice, Cover, Span, grid

@@ -10,11 +10,10 @@ from tilecast_kernels.arithmetic import ceil_div, floor_power_of_two
 from tilecast_kernels.casts.policy import Cast, move
 from tilecast_kernels.casts.recipes import CACHED_RECIPES, recipe
 from tilecast_kernels.cutting import Box, data_boxes
-from tilecast_kernels.llvm.tile_code import LANE_BYTES, Fill, Runs, Transpose
+from tilecast_kernels.llvm.tile_code import LANE_BYTES, VECTOR_BYTES, Fill, Runs, Transpose
 from tilecast_kernels.llvm.walks import Choice, Cover, Span, grid
 from tilecast_kernels.nest import Nest
 
-VECTOR_BYTES = 64
 _LANES = 2  # Four are no faster, even where a register holds them.
 _MAX_ADJOINING = 12
 _MAX_GATHERED = 8
@@ -128,7 +127,7 @@ def _neighbouring_runs(run: Span, across: Span, is_cell: bool, cast: Cast) -> Ch
 
 def _gathered_runs(run: Span, length: int, outer: list[Span], cast: Cast) -> Choice | None:
     """Several runs, each too short to fill the vector that a long cast works on."""
-    wanted = min(_MAX_GATHERED, VECTOR_BYTES // (length * max(2, _narrow_itemsize(cast))))
+    wanted = min(_MAX_GATHERED, VECTOR_BYTES // (length * _narrow_itemsize(cast)))
     across = max(outer, key=lambda span: min(floor_power_of_two(span.extent), wanted), default=None)
     if not across or min(across.extent, wanted) < 2 or _cost(cast) <= _LIGHT_CAST:
         return None

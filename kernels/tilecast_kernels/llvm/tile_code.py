@@ -7,13 +7,14 @@ work on two lanes at once. They do so before or after the cast, mostly at its na
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilecast_kernels.arithmetic import ceil_power_of_two, floor_power_of_two
+from tilecast_kernels.arithmetic import ceil_div, ceil_power_of_two, floor_power_of_two
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.llvm.records import LINE_BYTES
 from tilecast_kernels.llvm.tile_writer import TileWriter
 from tilecast_kernels.llvm.vector_ir import PADDING, Vector
 
 LANE_BYTES = 16
+VECTOR_BYTES = 64
 
 
 def _zeros(length: int, itemsize: int) -> Vector:
@@ -119,21 +120,38 @@ class _TransposeWriter:
             self._rows = min(cells, ceil_power_of_two(tile.written_rows))
 
     def write(self) -> None:
-        vectors = [self._load(index) for index in range(self._rows * self._cols // self._cells)]
+        count = self._rows * self._cols // self._cells
+        with_data = count if self._rows_adjoin else min(count, self._tile.rows)
+        vectors = [self._load(index) for index in range(with_data)]
+        if self._tile.casts_first:
+            vectors = self._converted(vectors)
+        vectors += [_zeros(vectors[0].length, self._itemsize)] * (count - with_data)
         if self._rows == floor_power_of_two(self._rows):
             for _ in range(self._rows.bit_length() - 1):
                 vectors = self._zip(vectors)
         else:
             for _ in range(self._cols.bit_length() - 1):
                 vectors = self._unzip(vectors)
+        vectors = vectors[: ceil_div(self._rows * self._tile.cols, self._cells)]
+        if not self._tile.casts_first:
+            vectors = self._converted(vectors)
         for index, vector in enumerate(vectors):
             self._store(index, vector)
+
+    def _converted(self, vectors: list[Vector]) -> list[Vector]:
+        """A cast that works on narrow values takes several vectors at once, to fill a register."""
+        writer, length = self._writer, vectors[0].length
+        count = max(1, VECTOR_BYTES // (length * writer.narrowest_itemsize))
+        results = []
+        for first in range(0, len(vectors), count):
+            batch = vectors[first : first + count]
+            result = writer.converted(writer.join(batch))
+            results += [writer.slice(result, at * length, length) for at in range(len(batch))]
+        return results
 
     def _load(self, index: int) -> Vector:
         """Vector `index` of the row-major matrix in each lane."""
         tile, writer = self._tile, self._writer
-        if not self._rows_adjoin and index >= tile.rows:
-            return _zeros(len(self._origins) * self._lane, self._itemsize)
         lanes = []
         for row, col in self._origins:
             if self._rows_adjoin:
@@ -142,7 +160,7 @@ class _TransposeWriter:
             else:
                 cols = range(col, col + min(self._cells, tile.readable_cols))
                 lanes.append(self._load_cells(row + index, [(0, each) for each in cols]))
-        return writer.converted(writer.join(lanes)) if tile.casts_first else writer.join(lanes)
+        return writer.join(lanes)
 
     def _load_cells(self, first_row: int, cells: list[tuple[int, int]]) -> Vector:
         """One lane, of cells given by their column and by their row from `first_row` on."""
@@ -158,10 +176,6 @@ class _TransposeWriter:
 
     def _store(self, index: int, vector: Vector) -> None:
         tile, writer = self._tile, self._writer
-        if index * self._cells >= self._rows * tile.cols:
-            return
-        if not tile.casts_first:
-            vector = writer.converted(vector)
         height = len(self._first_rows) * self._lane
         for number, first_col in enumerate(self._first_cols):
             start = number * height

@@ -174,6 +174,14 @@ class TileWriter(VectorCode):
         address = self._at_entry(self._stream(DST_STREAM), entry)
         self._write(vector, address, self.cast.dst.itemsize, start)
 
+    @property
+    def narrowest_itemsize(self) -> int:
+        """Of the values that the cast computes with; a mere change of width does not count."""
+        nodes = recipe(self.cast, self.codec)
+        computed = (node for node in nodes if node.args and node.op not in ("convert", "bitcast"))
+        sizes = (node.type.itemsize for node in computed if node.type.kind != "b")
+        return min(sizes, default=8)
+
     def converted(self, bits: Vector) -> Vector:
         """The cast of each element. Padding stays zero, whatever the cast would make of it."""
         if self.cast.is_move:
