@@ -1,12 +1,16 @@
 """Seeded random steps, and a check of one against the NumPy backend on poisoned buffers."""
 
+import ctypes
 import math
+import mmap
 import random
+import sys
 from unittest import mock
 
 import numpy as np
 
 from tilecast_kernels import numpy_backend
+from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.casts.policy import Cast, Term, move, settle
 from tilecast_kernels.casts.scales import ScaleRule
 from tilecast_kernels.cutting import data_boxes, reach, whole, written_boxes
@@ -110,8 +114,8 @@ def random_step(seed, cast, rule=None, size=100_000):
     axes, digits, bounds = _axes(choose, size), [], []
     for axis, (extent, units) in enumerate(axes):
         tops = (*units[1:], extent)
-        digits += [(axis, unit, -(-top // unit)) for unit, top in zip(units, tops, strict=True)]
-        bounds.append(Bound(extent, choose.choice((extent, -(-extent // units[-1]) * units[-1]))))
+        digits += [(axis, unit, ceil_div(top, unit)) for unit, top in zip(units, tops, strict=True)]
+        bounds.append(Bound(extent, choose.choice((extent, round_up(extent, units[-1])))))
     reads, writes = (_lay_out(choose, digits, choose.random() < 0.3) for _ in range(2))
     signs = [choose.choice((1, 1, 1, 1, 1, -1, -1, 0)) for _ in axes]
     found = _operand_strides(choose, axes, digits)
@@ -159,11 +163,24 @@ def _values(generator, dtype, count, wild):
     return values.astype(single.numpy).view(np.uint8)
 
 
+def _fenced(array, at_the_end):
+    """A copy, with a page that cannot be read just after it or just before it."""
+    if sys.platform == "win32":
+        return array
+    page, room = mmap.PAGESIZE, round_up(array.size, mmap.PAGESIZE)
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+    for fence in (memory, memory[-page:]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence.ctypes.data), page, 0) == 0
+    copy = memory[page + (room - array.size if at_the_end else 0) :][: array.size]
+    copy[:] = array
+    return copy
+
+
 def check(step, seed, mode):
     """The result, the operands, and the bytes round and between them, are as NumPy leaves them."""
     generator, nest = np.random.default_rng(seed), step.nest
     wild = generator.random() < 0.3
-    source = _values(generator, step.cast.src, nest.src_size, wild)
+    source = _fenced(_values(generator, step.cast.src, nest.src_size, wild), "threads" in mode)
     buffers = [generator.integers(1, 256, nest.dst_size * step.cast.dst.itemsize, np.uint8)]
     for number, term in enumerate(step.cast.terms):
         count = 1 + whole(nest).reach(nest.operand_strides(number))[1]
