@@ -161,6 +161,36 @@ def test_a_large_batch_goes_in_several_requests(server, client, monkeypatch):
     assert_same_bits(np.stack(results), np.stack([NHWC + n for n in range(7)]))
 
 
+@pytest.mark.parametrize(
+    ("shape", "options", "is_joined"),
+    [
+        ((1, 3, 4, 5), {"src_format": "NCHW", "dst_format": "NC1HWC0", "flip": "C"}, True),
+        ((2, 3, 4, 5), {"src_format": "NCHW", "mean": (1, 2, 3), "dst_dtype": "int4_x2"}, True),
+        ((2, 3, 4, 5), {"src_format": "NCHW", "dst_format": "NHWC", "flip": "N"}, False),
+        ((2, 3, 4, 5), {"src_format": "NCHW", "dst_format": "NHWC:align=64"}, False),
+        ((2, 3, 4, 5), {"src_format": "HWCN", "dst_format": "FRACTAL_Z"}, False),
+        ((15, 1, 1, 2), {"src_format": "CHWN", "dst_format": "FRACTAL_Z"}, False),
+        ((1, 1), {"src_format": "ab", "dst_format": "ba"}, False),
+        ((2, 3), {"src_scale": (1, 2), "scale_axis": 0, "dst_dtype": "float32"}, False),
+        ((2, 3), {"src_scale": [[2]], "scale_block": (-1, -1), "dst_dtype": "float32"}, False),
+        ((1,), {"dst_dtype": "int4_x2"}, False),
+        ((6,), {"src_shape": (2, 3), "flip": 1}, False),
+    ],
+)
+def test_like_tensors_are_joined_only_where_that_changes_nothing(client, shape, options, is_joined):
+    tensors = list(np.random.default_rng(0).uniform(-8, 8, (9, *shape)).astype(np.float32))
+    tensors[4] = tensors[4].astype(np.float64)
+    results = client.transform_many(tensors, **options, backend="numpy")
+    for x, result in zip(tensors, results, strict=True):
+        assert_same_bits(result, tilecast.transform(x, **options, backend="numpy"))
+    assert (results[0].base is not None and results[0].base is results[8].base) == is_joined
+
+
+def test_a_refusal_names_one_of_many_like_tensors(client):
+    tensors = [X * (n == 11) * 2 for n in range(20)]
+    assert refusal(client.transform_many, tensors, dst_dtype="int8", overflow="error").index == 11
+
+
 def test_a_dict_may_hold_each_tensors_own_values(client):
     w = np.int8([[1, 2], [3, 4]])
     tensors = {"a.src_scale": [2, 3], "a": w, "b": w, "b.src_scale": 10, "bias": w[0]}

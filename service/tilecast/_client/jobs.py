@@ -67,8 +67,7 @@ class Order:
         with describing(self._request), arrays.current():
             array = arrays.view(readable(tensor) if self._request.src_dtype else tensor, "array")
             own = arrays.dtype_of(tensor, array)
-            key = array.shape, own
-            form = self._forms.get(key) or self._forms.setdefault(key, self._checked_form(*key))
+            form = self.form_for(array.shape, own)
             transfer, request = form.conversion.transfer, form.conversion.request
             with describing(request):
                 check_choice("backend", self._backend, BACKEND_CHOICES)
@@ -79,9 +78,14 @@ class Order:
                 landing = Landing(arrays, form.result_shape, form.result_dtype, out, [array])
                 return Job(form, on_host(source), landing)
 
+    def form_for(self, shape: Shape, own: np.dtype[Any]) -> Form:
+        if (shape, own) not in self._forms:
+            self._forms[shape, own] = self._checked_form(shape, own)
+        return self._forms[shape, own]
+
     def _checked_form(self, shape: Shape, own: np.dtype[Any]) -> Form:
         backend = "auto" if self._backend is None else str(self._backend)
-        form = _form_for(self._request, self._texts, backend, shape, own)
+        form = _plan_form(self._request, self._texts, backend, shape, own)
         if not self._values:
             return form
         with describing(form.conversion.request):
@@ -90,7 +94,7 @@ class Order:
 
 
 @functools.lru_cache(maxsize=_CACHED_FORMS)
-def _form_for(
+def _plan_form(
     request: Request,
     texts: tuple[tuple[str, str], ...],
     backend: str,

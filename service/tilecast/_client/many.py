@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tilecast._client.jobs import Job, Order
+from tilecast._client.joining import joined_jobs
 from tilecast._client.sending import can_share_a_request, send
 from tilecast._client.transport import Transport
 from tilecast._engine.values import Values, read_values, with_values
@@ -19,7 +20,7 @@ _REQUEST_TENSORS = 4096
 
 class _Named(NamedTuple):
     name: str
-    place: int  # Among all that the caller gave.
+    places: list[int]  # Among all that the caller gave. Several, where they are joined.
     job: Job
 
 
@@ -46,8 +47,12 @@ def transform_many(
         except TilecastError as error:
             raise _blaming(error, group) from error.__cause__
     warn_caller(_distinct(warnings))
-    keys = list(given)
-    results = {keys[each.place]: each.job.landing.result() for each in named}
+    by_place: dict[int, Any] = {}
+    for _, places, job in named:
+        result = job.landing.result()
+        parts = result.reshape(len(places), -1, *result.shape[1:]) if places[1:] else [result]
+        by_place.update(zip(places, parts, strict=True))
+    results = {key: by_place[place] for place, key in enumerate(given) if place in by_place}
     return results if isinstance(tensors, Mapping) else list(results.values())
 
 
@@ -63,6 +68,11 @@ def _plan(
     has_operands = len(owners) < len(names)
     shared = Order(without_scale_places(request) if has_operands else request, values, backend)
     named = []
+    plain = {place: tensors[place] for place, operands in owners.items() if not operands}
+    for places, job in joined_jobs(shared, plain):
+        named.append(_Named(names[places[0]], places, job))
+        for place in places:
+            del owners[place]
     for place, operands in owners.items():
         try:
             order = shared
@@ -70,7 +80,7 @@ def _plan(
                 own = read_values({role: tensors[at] for role, at in operands.items()})
                 merged = {**values, **own}
                 order = Order(with_values(request, merged), merged, backend, own)
-            named.append(_Named(names[place], place, order.job_for(tensors[place])))
+            named.append(_Named(names[place], [place], order.job_for(tensors[place])))
         except TilecastError as error:
             raise _about(error, names[place], place) from error.__cause__
     return named, warnings
@@ -107,11 +117,11 @@ def _blaming(error: TilecastError, group: list[_Named]) -> TilecastError:
     """The server knows a tensor by its place in the request, and a lone one not at all."""
     if getattr(error, "index", None) in range(len(group)):
         culprit = group[error.index]
-    elif len(group) == 1 and error.status in (413, 422):
+    elif len(group) == 1 and error.status in (413, 422) and not group[0].places[1:]:
         culprit = group[0]
     else:
         return error
-    return _about(error, culprit.name, culprit.place)
+    return _about(error, culprit.name, culprit.places[0])
 
 
 def _about(cause: TilecastError, name: str, place: int) -> TilecastError:
