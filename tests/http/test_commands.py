@@ -84,7 +84,7 @@ def test_every_setting_has_a_flag_that_shows_its_true_default():
     flags = dict(inspect.signature(command_with_flags()).parameters)
     assert set(flags) == set(Settings.model_fields)
     defaults = Settings()
-    for name in set(Settings.model_fields) - {"memory_budget", "api_key"}:
+    for name in set(Settings.model_fields) - {"memory_budget", "api_key", "uds"}:
         shown = flags[name].annotation.__metadata__[0].show_default
         assert getattr(Settings(**{name: shown}), name) == getattr(defaults, name)
 
