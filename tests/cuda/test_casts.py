@@ -88,7 +88,7 @@ def float_arithmetic(source, arch):
     return set(_FLOAT_ARITHMETIC.findall(_DIVISION.sub("", ptx)))
 
 
-@pytest.mark.parametrize("arch", [75, 90])
+@pytest.mark.parametrize("arch", [90, pytest.param(75, marks=pytest.mark.extended)])
 def test_scale_arithmetic_names_its_rounding_and_is_neither_fused_nor_flushed(arch):
     schemes = [(cast, rule) for cast, rule, _ in scheme_casts("bfloat16").values()]
     parts = [read(name) for name in ("hardware.cuh", *HEADERS)]

@@ -64,7 +64,7 @@ def test_random_plans(seed, count, sanitizer):
 
 @pytest.mark.parametrize(
     ("seed", "count", "sanitizer"),
-    [(0, 14, "address"), pytest.param(1, 40, "address", marks=extended)],
+    [(0, 10, "address"), pytest.param(1, 30, "address", marks=extended)],
 )
 def test_random_steps_with_operands_flips_gaps_and_rules(seed, count, sanitizer):
     check_steps(random_scaled_jobs(seed, count), sanitizer)

@@ -9,6 +9,7 @@ from benchmarks.suite import Case
 from tests.cuda.scaled_steps import scheme_step
 from tests.cuda.shim import ACCESS, Library, traffic
 from tests.cuda.steps import SUITE, WIDER, reduced_step, steps_of
+from tilecast._quantization.dequantize import plan_dequantize
 from tilecast_kernels.cuda import families
 from tilecast_kernels.cuda.families import plan_launch, plan_launches
 
@@ -32,6 +33,9 @@ def scaled():
         (steps[job.label],) = steps_of(tilecast.plan(**job.arguments | changes))
     for scheme in SCHEMES:
         steps[f"quantise to {scheme}"] = scheme_step(scheme, weight)
+        quantized = tilecast.quantize(np.ones(weight, np.float32), scheme, backend="numpy")
+        conversion, _ = plan_dequantize(quantized, "bfloat16", None)
+        (steps[f"dequantise from {scheme}"],) = conversion.executable.program.steps
     return steps
 
 

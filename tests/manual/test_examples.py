@@ -51,12 +51,14 @@ def shell(command):
 
 
 def follow(blocks, page):
+    names = {}  # A page's later examples may use what its earlier ones made.
     for kind, text in blocks(page, "pycon", "console", "toml"):
         if kind == "toml":
             Path("rules.toml").write_text(text)
         elif kind == "pycon":
-            examples = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
-            assert not doctest.DocTestRunner().run(examples).failed
+            examples = doctest.DocTestParser().get_doctest(text, names, page, page, 0)
+            assert not doctest.DocTestRunner().run(examples, clear_globs=False).failed
+            names = examples.globs
         else:
             assert text.startswith("$ ")
             for command, shown in EXCHANGE.findall(text):
@@ -71,7 +73,12 @@ def follow(blocks, page):
         *(f"docs/{name}.md" for name in ("http", "errors", "graphengine", "scales")),
         *(
             f"docs/{name}.md"
-            for name in ("quantization", "quantized-checkpoints", "internals/request")
+            for name in (
+                "quantization",
+                "quantized-checkpoints",
+                "internals/request",
+                "internals/cuda",
+            )
         ),
     ],
 )
