@@ -104,6 +104,14 @@ def test_what_is_dropped_and_what_only_looks_like_it(tilecast):
     assert set(load("out")) == {WEIGHT, *kept}
 
 
+def test_a_config_with_nothing_else_in_it_loses_its_quantization(tilecast):
+    tensors, config, *_ = sample("deepseek")
+    save("in", [tensors], config)
+    Path("in/config.json").write_text(json.dumps({"quantization_config": config}))
+    tilecast("dequantize in out")
+    assert config_of("out") == {}
+
+
 def test_a_file_for_a_file(tilecast):
     tilecast(f"dequantize {DATA}/awq/model.safetensors plain.safetensors")
     assert load(".")["model.layers.0.o_proj.weight"].shape == (32, 96)

@@ -18,7 +18,8 @@ def plan(source: Path, out: str, dst_dtype: str, backend: str) -> Rewriting:
     if not model.description:
         raise _not_quantized(model)
     fates = [rewriting.as_plain(weight, dtype) for weight in model.weights.values()]
-    config = model.config.rewritten(None, dtype) if model.checkpoint.is_folder else None
+    has_config = model.checkpoint.is_folder and model.config.document
+    config = model.config.rewritten(None, dtype) if has_config else None
     return rewriting.plan(model, fates, out, backend, config)
 
 

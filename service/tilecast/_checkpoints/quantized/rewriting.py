@@ -53,7 +53,7 @@ def plan(
         out,
         contents,
         backend,
-        documents={configs.NAME: folders.as_json(config)} if config else {},
+        documents={} if config is None else {configs.NAME: folders.as_json(config)},
         dropped=configs.SIDE_FILES,
         renames=True,
     )
@@ -70,5 +70,5 @@ def _check_configs_in(target: Path, config: dict[str, Any] | None) -> None:
             if (target / name).exists():
                 raise job.foreign_file(target, name)
     held = configs.read_json(target / configs.NAME)
-    if config and held and not configs.are_of_one_model(held, config):
+    if config is not None and held and not configs.are_of_one_model(held, config):
         raise job.foreign_file(target, configs.NAME)
