@@ -4,9 +4,11 @@ import doctest
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from tests.support.layouts import layout
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 EXCHANGE = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+SAVED_AS = {"toml": "rules.toml", "js": "client.mjs"}
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -32,7 +35,9 @@ def server():
 @pytest.fixture
 def blocks(server, tmp_path, monkeypatch):
     """A page's code blocks, addressed to the test's own server."""
-    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")  # The README's folder lies in the checkout.
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.chdir(tmp_path / "scratch")
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -51,13 +56,14 @@ def shell(command):
 
 
 def follow(blocks, page):
-    names = {}  # A page's later examples may use what its earlier ones made.
-    for kind, text in blocks(page, "pycon", "console", "toml"):
-        if kind == "toml":
-            Path("rules.toml").write_text(text)
+    names = {}  # A page is one Python session.
+    for kind, text in blocks(page, "pycon", "console", *SAVED_AS):
+        if kind in SAVED_AS:
+            Path(SAVED_AS[kind]).write_text(text)
         elif kind == "pycon":
             examples = doctest.DocTestParser().get_doctest(text, names, page, page, 0)
-            assert not doctest.DocTestRunner().run(examples, clear_globs=False).failed
+            runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+            assert not runner.run(examples, clear_globs=False).failed
             names = examples.globs
         else:
             assert text.startswith("$ ")
@@ -70,24 +76,44 @@ def follow(blocks, page):
     "page",
     [
         "README.md",
-        *(f"docs/{name}.md" for name in ("http", "errors", "graphengine", "scales")),
-        *(
-            f"docs/{name}.md"
-            for name in (
-                "quantization",
-                "quantized-checkpoints",
-                "internals/request",
-                "internals/cuda",
-            )
-        ),
+        "docs/http.md",
+        "docs/errors.md",
+        "docs/graphengine.md",
+        "docs/scales.md",
+        "docs/quantization.md",
+        "docs/internals/request.md",
+        "docs/internals/llvm.md",
+        "docs/internals/cuda.md",
     ],
 )
 def test_a_page(blocks, page):
     follow(blocks, page)
 
 
+@pytest.mark.parametrize("name", sorted(page.name for page in ROOT.glob("docs/guides/*.md")))
+def test_a_walk_through(blocks, name):
+    if name == "another-language.md" and not shutil.which("node"):
+        pytest.skip("needs Node.js")
+    follow(blocks, f"docs/guides/{name}")
+
+
+@pytest.mark.extended
+def test_quantising_a_real_model(blocks):
+    if not all(map(find_spec, ("transformers", "compressed_tensors"))):  # Slow to import.
+        pytest.skip("needs transformers and compressed-tensors")
+    (_, commands), (_, script) = blocks("docs/guides/quantise-a-model.md", "sh", "python")
+    _pip_install, download, quantize = commands.splitlines()
+    downloaded = shell(download)
+    if not Path("smol/model.safetensors").exists():
+        assert "Usage:" not in downloaded
+        pytest.skip(f"needs Hugging Face: {downloaded[-200:]}")
+    assert "Quantised 210 weights" in shell(quantize)
+    Path("write.py").write_text(script)
+    assert "five, six" in shell("python write.py")
+
+
 def test_the_readmes_first_commands(blocks):
-    (_, make), (_, curl) = blocks("README.md", "sh")
+    (_, make), (_, curl), _set_up = blocks("README.md", "sh")
     assert shell(curl) == "rRgGbB"
     serve, test = (shell(f"cd '{ROOT}' && MAKEFLAGS=n {line}") for line in make.splitlines())
     assert "bin/tilecast serve" in serve and "-m pytest" in test
@@ -101,18 +127,18 @@ def write_the_dump():
     return values
 
 
-def test_the_walk_through_of_files(blocks):
+def test_the_page_of_files(blocks):
     values = write_the_dump()
     follow(blocks, "docs/files.md")
     assert np.array_equal(np.load("actual.npy"), values)
 
 
-def test_the_walk_through_of_compare(blocks):
+def test_the_page_of_compare(blocks):
     write_the_dump()
     follow(blocks, "docs/compare.md")
 
 
-def test_the_walk_through_of_checkpoints(blocks):
+def test_the_page_of_checkpoints(blocks):
     follow(blocks, "docs/checkpoints.md")
     ((_, shown),) = blocks("docs/checkpoints.md", "json")
     entry = json.loads(safe_open("packed.safetensors", "np").metadata()["tilecast"])

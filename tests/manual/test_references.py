@@ -10,7 +10,7 @@ from tilecast._errors import KINDS
 from tilecast._http.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def section(page, heading):
@@ -38,11 +38,14 @@ def test_every_setting_and_metric_is_listed():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"\]\((.+?)\)", section("README.md", "Documentation"))
-    assert sorted(ROOT / name for name in listed) == PAGES[1:]
+    """The architecture's page leads on to the internals."""
+    listed = re.findall(r"\]\((docs/.+?\.md)\)", section("README.md", "Documentation"))
+    architecture = (ROOT / "docs/architecture.md").read_text("utf-8")
+    internals = {f"docs/{name}" for name in re.findall(r"\((internals/\w+\.md)", architecture)}
+    assert sorted(ROOT / name for name in [*listed, *internals]) == PAGES[1:]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
