@@ -186,7 +186,7 @@ def test_a_click_pins_a_cell_and_so_does_go_to(visit):
 def test_on_a_phone_cells_are_large_and_numbered_by_row_and_column(visit):
     page = visit(viewport={"width": 360, "height": 700})
     frame = page.locator("#source svg > g > rect").bounding_box()
-    assert frame["width"] / 40 >= 16
+    assert frame["width"] / 40 >= 16 and page.locator("#source .wider").is_visible()
     marks = page.locator("#source .rulers text")
     assert {"row", "col"} < set(marks.all_text_contents())
     above, beside = (mark.bounding_box() for mark in marks.get_by_text("8", exact=True).all())

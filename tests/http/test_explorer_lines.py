@@ -128,12 +128,20 @@ RARER_FILES = {
         saved(np.zeros(2, "u1")),
     ),
 }
+
+
+def is_quick(name, language):
+    """Each Python process takes most of a second, so only some run by default."""
+    chosen = {"curl": FILES | RARER_FILES, "python": FILES, "command": ["a camera's frame", "dash"]}
+    return name in chosen[language]
+
+
 CASES = [
     pytest.param(
         language,
         *case,
         id=f"{name}-{language}",
-        marks=[pytest.mark.extended] * (name in RARER_FILES and language != "curl"),
+        marks=[] if is_quick(name, language) else [pytest.mark.extended],
     )
     for name, case in (FILES | RARER_FILES).items()
     for language in LANGUAGES
@@ -160,6 +168,8 @@ def test_the_lines_work_as_copied(locked, tmp_path, language, name, content, que
     assert (
         np.load(result).tobytes() if result.suffix == ".npy" else result.read_bytes()
     ) == expected
+    if result.suffix == ".npy":  # So that all three give one header too.
+        assert result.read_bytes() == saved(np.load(result))
 
 
 def test_a_curl_line_that_fails_says_why_and_keeps_the_last_result(locked, tmp_path):

@@ -29,11 +29,12 @@ export function showMaps(newView) {
     side.pointer.classList.add("pointer");
     side.map.replaceChildren(side.svg);
     side.map.hidden = !panel.cells.length;
+    side.section.querySelector(".wider").hidden = side.map.scrollWidth <= side.map.clientWidth + 4;
     side.perGrid = panel.cells.length / panel.corners.length;
   }
   showChanges();
   const position = sides[0].panel.cells.findIndex(([, index]) => index === view.at);
-  pin(position >= 0);
+  pin(position >= 0 && document.activeElement === byId("at"));
   point(sides[0], position < 0 ? null : position);
   scrollToPointer(sides[0]);
 }

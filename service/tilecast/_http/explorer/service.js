@@ -1,6 +1,11 @@
 // Calls to the server. Every failure is a Problem, with the words of the server's own document.
 
 const KEY_ITEM = "tilecast.key";
+const PROXY_HINTS = {
+  413: "Raise its limit on a request's body. In nginx, that is client_max_body_size.",
+  502: "It cannot reach the server. Check that `tilecast serve` is running.",
+  504: "It stopped waiting for the server. In nginx, raise proxy_read_timeout.",
+};
 let key = storage()?.getItem(KEY_ITEM) ?? "";
 
 export class Problem extends Error {
@@ -35,7 +40,7 @@ function headers() {
 
 function foreignProblem({ status }) {
   const detail = `A proxy in front of the server answered with the status ${status}.`;
-  return { status, detail, hint: status === 413 ? "Raise its limit on a request's body." : "" };
+  return { status, detail, hint: PROXY_HINTS[status] };
 }
 
 /** What `read` makes of the reply. With a body, it is a POST. */

@@ -5,6 +5,7 @@ import math
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
+from tilecast._ascend import dump
 from tilecast._dtypes import parse_dtype, stored_dtype
 from tilecast._engine.fitting import request_for_array
 from tilecast._errors import TilecastError
@@ -60,9 +61,7 @@ def describe(name: str | None, start: bytes, typed: dict[str, str]) -> dict[str,
 
 
 def _refuse_other_kinds(suffix: str, start: bytes, *, has_header: bool) -> None:
-    if safetensors.is_safetensors(start):
-        suffix = ".safetensors"
-    if kind := _OTHER_TENSOR_FILES.get(suffix):
+    if kind := _other_tensor_file(suffix, start):
         raise _unusable(
             f"It is {kind}, and this page takes one tensor, as a .npy or as raw bytes.",
             "The command reads such files: `tilecast convert FILE tensor.npy --tensor NAME` takes "
@@ -71,6 +70,16 @@ def _refuse_other_kinds(suffix: str, start: bytes, *, has_header: bool) -> None:
     if not has_header and (other := foreign.identify(start[: foreign.PREFIX_SIZE])):
         fault, remedy = other
         raise _unusable(fault, f"{remedy} If it is raw data after all, end its name in .raw.")
+
+
+def _other_tensor_file(suffix: str, start: bytes) -> str | None:
+    if safetensors.is_safetensors(start):
+        return _OTHER_TENSOR_FILES[".safetensors"]
+    try:
+        is_dump = dump.read(start) is not None
+    except TilecastError:  # It has a dump's header, and the rest is not here.
+        is_dump = True
+    return "an Ascend dump" if is_dump else _OTHER_TENSOR_FILES.get(suffix)
 
 
 def _unusable(detail: str, hint: str) -> TilecastError:

@@ -145,4 +145,4 @@ async def describe_file(http: fastapi.Request) -> fastapi.Response:
     exchange = exchange_of(http)
     typed = read_query(exchange.scope["query_string"], _FILE)
     start = bytes(await exchange.body.peek(npy.MAX_HEADER_SIZE))
-    return _json_reply(describe(typed.get("file"), start, typed))
+    return await exchange.offload(lambda: _json_reply(describe(typed.get("file"), start, typed)))
