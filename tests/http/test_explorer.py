@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.files.samples import dump_bytes, dumped
 from tests.http.explorer import saved
 from tests.http.servers import problem, serving
 from tests.support import layouts
@@ -134,7 +135,10 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(16)
         ("x.bin", SAFETENSORS, "a safetensors file"),
         ("x.onnx", bytes(20), "an ONNX model"),
         ("x.bin", PNG, "a picture"),
+        ("Conv.1", dump_bytes([dumped(np.ones(4, "f2"), "ND")]), "an Ascend dump"),
+        ("Conv.2", dump_bytes([dumped(np.ones(6000, "f2"), "ND")]), "an Ascend dump"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_of_another_kind_is_named(server, name, content, said):
     reply = server.http.post("/explorer/file", params={"file": name}, content=content)
