@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -219,3 +220,17 @@ def test_gptqs_settings_may_be_in_a_file_of_their_own(tilecast):
     tilecast("dequantize in out --dst-dtype float32")
     assert_same_values(load("out")[WEIGHT], values)
     assert not Path("out/quantize_config.json").exists()
+
+
+def test_an_original_in_out_is_never_replaced_but_an_earlier_result_is(tilecast):
+    save("original", [{WEIGHT: normal(4, 32, dtype="bfloat16")}])
+    try:
+        os.setxattr("original", "user.probe", b"")
+    except (AttributeError, OSError):
+        pytest.skip("The file system has no extended attributes.")
+    tilecast("quantize original small --scheme mxfp4")
+    tilecast("quantize original small --scheme int8_channel")
+    before = contents(Path("original"))
+    for line in ("dequantize small original", "quantize small original --scheme mxfp4"):
+        assert tilecast.refusal(line, "invalid_request")["parameter"] == "OUT"
+        assert contents(Path("original")) == before

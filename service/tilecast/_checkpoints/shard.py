@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import errno
 import hashlib
 import os
 import threading
@@ -13,6 +14,7 @@ import numpy as np
 
 from tilecast._buffers import Array
 from tilecast._checkpoints.work import Put, Work, carry_out
+from tilecast._errors import TilecastError
 from tilecast._files import disk, stored
 from tilecast._files.reading import FileReader
 from tilecast._version import __version__
@@ -35,6 +37,7 @@ class Shard(NamedTuple):
     contents: Contents
     backend: str
     vouchers: tuple[Path, ...]  # OUT's index and config, which must not describe a mix of shards.
+    may_be_original: bool = False  # Whether OUT holds this model already, perhaps the only copy.
 
 
 class Done(NamedTuple):
@@ -65,6 +68,8 @@ def write(shard: Shard, advance: Advance = lambda nbytes: None) -> Done:
         advance(shard.contents.nbytes)
         done = Done(False, shares)
     else:
+        if shard.may_be_original:
+            _check_is_a_result(shard.target)
         done = Done(True, _replace(shard, advance))
     # An attribute may have room for only a thousand numbers, and most jobs measure nothing.
     measured = array.array("f", done.shares if any(done.shares) else ())
@@ -122,6 +127,23 @@ def _compare(shard: Shard) -> list[float] | None:
         return _make(shard, compare)
     except _Differs:
         return None
+
+
+def _check_is_a_result(target: Path) -> None:
+    """A file system that keeps no receipts cannot tell, and there any shard is replaced."""
+    try:
+        os.getxattr(target, _RECEIPT)
+    except (AttributeError, OSError) as error:
+        if getattr(error, "errno", None) != errno.ENODATA:
+            return
+        raise TilecastError(
+            "invalid_request",
+            f"{target} would be replaced, and it is not an earlier result of tilecast.",
+            component="checkpoint",
+            operation="write a checkpoint",
+            hint="Check the order of IN and OUT. Choose an empty OUT, or delete that one first.",
+            parameter="OUT",
+        ) from None
 
 
 def _read_receipt(shard: Shard) -> list[float] | None:

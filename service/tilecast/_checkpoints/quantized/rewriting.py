@@ -58,6 +58,10 @@ def plan(
         renames=True,
     )
     _check_configs_in(planned.target, config)
+    # Unlike a pack, these lose something: an original that they replaced could not be had back.
+    if (planned.target / configs.NAME).exists():
+        guarded = [each._replace(may_be_original=True) for each in planned.shards]
+        planned = planned._replace(shards=guarded)
     return Rewriting(planned, model, list(by_path.values()), model.warnings())
 
 
