@@ -227,3 +227,32 @@ def test_a_warning_gives_the_share_that_is_lost(tilecast, size):
     (warning,) = tilecast("convert in out --dst-dtype float16 --json").json["warnings"]
     assert warning["code"] == "values_clipped"
     assert "25% of the values of 'Mul.m.1.2:output.0'" in warning["detail"]
+
+
+def test_frames_of_different_sizes_reach_nchw_by_the_hint(tilecast):
+    frames = {"small": normal(4, 5, 3), "large": normal(6, 7, 3), "thin": normal(1, 7, 3)}
+    Path("in").mkdir()
+    for name, frame in frames.items():
+        np.save(f"in/{name}.npy", frame)
+    line = "convert in out --src-format NHWC --dst-format NCHW"
+    assert "1,-1,-1,3" in tilecast.refusal(line, "shape_mismatch")["hint"]
+    tilecast(f"{line} --src-shape 1,-1,-1,3")
+    for name, frame in frames.items():
+        assert np.array_equal(np.load(f"out/{name}.npy"), frame.transpose(2, 0, 1)[None])
+
+
+def test_a_linked_folder_is_converted_unless_it_is_out(tilecast):
+    for folder in ("in", "more", "out"):
+        Path(folder).mkdir()
+    np.save("more/x.npy", normal(2))
+    Path("in/more").symlink_to("../more")
+    Path("in/results").symlink_to("../out")
+    for _ in range(2):
+        files = tilecast("convert in out --json").json["files"]
+        assert [file["path"] for file in files] == ["out/more/x.npy"]
+
+
+def test_the_size_hint_knows_rows_with_room_for_more_pixels(tilecast):
+    Path("x.bin").write_bytes(bytes(96))
+    line = "convert x.bin x.npy --src-format NHWC --src-dtype uint8 --src-shape 1,2,5,3"
+    assert "NHWC:pitch=48" in tilecast.refusal(line, "size_mismatch")["hint"]

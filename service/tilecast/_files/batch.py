@@ -9,14 +9,13 @@ from tilecast._engine.values import Values
 from tilecast._errors import TilecastError, quote, reissued
 from tilecast._files import disk, pipes, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX, output_kind, plan_output
-from tilecast._files.folder import files_in, is_text, matches
+from tilecast._files.folder import TENSOR_SUFFIXES, files_in, is_text, matches
 from tilecast._files.opening import TensorFile, candidates, open_data
 from tilecast._files.reading import FileReader, MemoryReader
 from tilecast._planner.request import Request
 from tilecast._warnings import TilecastWarning
 
-# A result's name has its own suffix in place of one of these, and after any other.
-_INPUT_SUFFIXES = (*KINDS_BY_SUFFIX, ".npz", ".pb", ".onnx")
+_OWN_EXTENTS = "In --src-shape, -1 stands for each file's own extent, as in 1,-1,-1,3."
 _TO_LEAVE = "To go on without this file, give --exclude or --on-unsupported skip."
 
 
@@ -109,7 +108,8 @@ def _open(source: str | Path, wishes: Wishes) -> TensorFile:
 
 
 def _in_folder(file: TensorFile, namesake: Path, wishes: Wishes) -> Item:
-    stem = namesake.stem if namesake.suffix.lower() in _INPUT_SUFFIXES else namesake.name
+    # A result's name has its own suffix in place of a known one, and after any other.
+    stem = namesake.stem if namesake.suffix.lower() in TENSOR_SUFFIXES else namesake.name
     path = namesake.with_name(stem + _suffix_for(file, wishes))
     output = wishes.output(file, output_kind(path))
     return Item(file, path, output, makes_folder=True)
@@ -157,8 +157,8 @@ def _plan_folder(source: Path, out: str, wishes: Wishes) -> Batch:
 def _choose(source: Path, target: Path, wishes: Wishes) -> tuple[list[str], list[str]]:
     """The names to convert, and those of the text files that are left out."""
     names = files_in(source)
-    earlier = f"{_name_in(source, target)}/"  # An earlier run's results.
     of_values = {_name_in(source, path) for path in wishes.value_paths if path.suffix == ".npy"}
+    earlier = _earlier_results(source, target, names)
     names = [name for name in names if not (name.startswith(earlier) or name in of_values)]
     for pattern in wishes.include:
         if not any(matches(name, [pattern]) for name in names):
@@ -175,6 +175,16 @@ def _choose(source: Path, target: Path, wishes: Wishes) -> tuple[list[str], list
     return chosen, texts
 
 
+def _earlier_results(source: Path, target: Path, names: Sequence[str]) -> tuple[str, ...]:
+    """How the names begin of what lies in OUT, where that is inside IN or behind its links."""
+
+    def is_in_target(path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(target))
+
+    folders = () if is_in_target(source) else {name.rpartition("/")[0] for name in names}
+    return tuple(f"{folder}/" for folder in folders if is_in_target(source / folder))
+
+
 def _name_in(folder: Path, path: Path) -> str:
     return Path(os.path.relpath(os.path.realpath(path), os.path.realpath(folder))).as_posix()
 
@@ -185,6 +195,8 @@ def _names_hint(names: Sequence[str]) -> str | None:
 
 def _for_the_folder(refusals: Sequence[TilecastError], others: int) -> TilecastError:
     first = refusals[0]
+    if first.code == "shape_mismatch" and "src_shape" in first.detail:
+        first = reissued(first, " ".join(filter(None, (first.hint, _OWN_EXTENTS))))
     if not others:  # Then it is the flags that are at fault.
         return first
     share = f"It is the first of {len(refusals)} that are refused." if len(refusals) > 1 else None

@@ -12,6 +12,7 @@ from tilecast_kernels.arithmetic import round_up
 
 _ALIGNMENTS = tuple(1 << power for power in range(2, 13))
 _HEIGHT_BLOCKS = (2, 8, 16, 32, 64)
+_WIDTH_BLOCKS = (8, 16, 32, 64)
 _IMAGES_BY_RANK = {3: "HWC", 4: "NHWC"}
 _MOST_CHANNELS = 4
 
@@ -32,16 +33,17 @@ def guesses(transfer: Transfer, nbytes: int) -> Iterator[str]:
     row = math.prod(shape[axis + 1 :]) * dtype.itemsize
     given = transfer.src_storage.pitches
     known = given[axis] * dtype.itemsize if given and axis >= 0 else row
-    for what, gaps in _gaps(planes, height, row, known, nbytes):
+    pixel = math.prod(shape[axis + 2 :]) * dtype.itemsize
+    for what, gaps in _gaps(planes, height, row, pixel, known, nbytes):
         if (gaps.pitch or 0) % dtype.itemsize == 0:
             yield f"{what} (src_format {dataclasses.replace(layout, gaps=gaps).text})"
 
 
 def _gaps(
-    planes: int, height: int, row: int, known: int, nbytes: int
+    planes: int, height: int, row: int, pixel: int, known: int, nbytes: int
 ) -> Iterator[tuple[str, Gaps]]:
-    """`row` is the bytes of a row's values, and `known` the pitch that the user has given."""
-    for pitch in _pitches(planes * height, row, nbytes):
+    """`row` and `pixel` are the bytes of their values, and `known` is the user's pitch."""
+    for pitch in _pitches(planes * height, row, pixel, nbytes):
         yield f"rows of {row} bytes that lie {pitch} apart", Gaps(pitch=pitch)
     # Video decoders pad the height, and often the rows as well.
     aligned = {round_up(row, alignment) for alignment in _ALIGNMENTS}
@@ -60,11 +62,12 @@ def _gaps(
             break
 
 
-def _pitches(rows: int, row: int, nbytes: int) -> list[int]:
-    """Any that leaves less than a row free, and any that an alignment gives."""
+def _pitches(rows: int, row: int, pixel: int, nbytes: int) -> list[int]:
+    """Any that leaves less than a row free, and any that an alignment of bytes or pixels gives."""
     if rows < 2:
         return []
     aligned = {round_up(row, alignment) for alignment in _ALIGNMENTS}
+    aligned.update(round_up(row, block * pixel) for block in _WIDTH_BLOCKS)
     # The last row may lack its gap.
     divided = divmod(nbytes, rows), divmod(nbytes - row, rows - 1)
     whole = [pitch for pitch, rest in divided if not rest and pitch > row]

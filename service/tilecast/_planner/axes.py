@@ -70,7 +70,7 @@ def match_axes(src: Layout, dst: Layout) -> tuple[Side, Side]:
     raise TilecastError(
         "unsupported_transfer",
         f"{src.name} has the axes {_spell(src)}, but {dst.name} has {_spell(dst)}.",
-        hint=way + "An axis of extent 1 is never added or dropped: reshape first.",
+        hint=way + "Name the same axes at both ends. src_shape may add or drop extents of 1.",
         alternatives=alternatives,
     )
 
