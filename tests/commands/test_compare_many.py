@@ -18,6 +18,7 @@ from tests.support.layouts import layout
 
 SHAPE = (1, 20, 3, 5)
 G = normal(*SHAPE)
+QUANTISED = ["ct_int8", "ct_int4", "modelopt_nvfp4", "gptq", "gpt_oss"]
 
 
 def write(files):
@@ -132,7 +133,7 @@ def test_dumps_come_in_the_order_of_execution(tilecast):
         assert [re.search("stem|mid|head", name)[0] for name in found] == ["stem", "mid", "head"]
 
 
-@pytest.mark.parametrize("convention", ["ct_int8", "ct_int4", "modelopt_nvfp4", "gptq", "gpt_oss"])
+@pytest.mark.parametrize("convention", QUANTISED)
 def test_a_quantised_checkpoint_is_compared_by_its_real_values(tilecast, monkeypatch, convention):
     monkeypatch.setattr("tilecast._checkpoints.quantized.decoding._BAND_VALUES", 700)
     sample = reference.sample(convention)
@@ -236,3 +237,51 @@ def test_bfloat16_is_compared_and_diagnosed_without_loading_ml_dtypes(tmp_path):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     finished = subprocess.run(words, capture_output=True, text=True, env=environment)
     assert "these match if ACTUAL is ba" in finished.stdout, finished.stderr
+
+
+@pytest.mark.parametrize("convention", QUANTISED)
+def test_a_quantised_weight_is_lost_with_any_of_its_parts(tilecast, convention):
+    sample = reference.sample(convention)
+    reference.save("plain", [{sample.name: sample.values, "norm": G, "bias": G}])
+    for place, part in enumerate(sample.tensors):
+        rest = {name: each for name, each in sample.tensors.items() if name != part}
+        shards = [{**rest, "norm": -G}, {part: sample.tensors[part], "bias": G}]
+        reference.save(f"q{place}", shards, sample.quantization)
+        os.truncate(max(Path(f"q{place}").glob("*.safetensors")), 20)
+        report = tilecast(f"compare q{place} plain --json", 1).json
+        assert sorted(report["not_compared"]) == sorted([sample.name, "bias"])
+        assert (report["first_mismatch"], report["only_in_actual"]) == ("norm", [])
+
+
+def test_a_weight_that_is_named_in_a_shard_has_its_scales(tilecast):
+    codes = np.full((2, 4), 448, ml_dtypes.float8_e4m3fn)
+    for folder, scale in (("a", 0.25), ("g", 0.5)):
+        shards = [{"weight": codes, "norm": G}, {"weight_scale": np.float32([scale])}]
+        reference.save(folder, shards, {"quant_method": "fp8"})
+    a, g = (min(Path(folder).glob("*.safetensors")) for folder in "ag")
+    write({"real.npy": np.full((2, 4), 112, "f4"), "codes.bin": codes})
+    for sides in (f"{a} {g}", f"{a} g"):
+        assert tilecast(f"compare {sides} --tensor weight --json", 1).json["max_abs_error"] == 112
+    assert tilecast(f"compare {a} {g} --json", 1).json["first_mismatch"] == "weight"
+    for flags in ("", "--src-scale 0.25"):
+        assert not tilecast(f"compare {a} real.npy --tensor weight {flags}").err
+    line = f"compare codes.bin {g} --golden-tensor weight --src-dtype float8_e4m3fn --json"
+    assert [each["code"] for each in tilecast(line).json["warnings"]] == ["scales_ignored"]
+
+
+def test_a_linked_folder_is_compared_and_stray_files_are_not(tilecast):
+    write({"a/x.npy": G, "g/x.npy": G, "a.d/y.npy": -G, "g.d/y.npy": G})
+    write({"g/README": b"Notes", "g/Thumbs.db": b"1234", "a/z.txt": b"1", "g/z.txt": b"2"})
+    for side in "ag":
+        Path(side, "more").symlink_to(f"../{side}.d")
+        Path(side, "up").symlink_to("..")
+        Path(f"{side}.d", "back").symlink_to(f"../{side}")
+    report = tilecast("compare a g --json", 1).json
+    assert (names(report), report["only_in_golden"]) == (["more/y", "x"], [])
+    assert [each["code"] for each in report["warnings"]] == ["files_left_out"]
+
+
+def test_the_page_never_replaces_a_tensor_file(tilecast):
+    write({"x.npy": G, "s.npy": np.float32(1)})
+    tilecast.refusal("compare x.npy x.npy --src-scale s.npy --html s.npy", "invalid_request")
+    assert np.load("s.npy") == 1

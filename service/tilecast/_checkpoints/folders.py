@@ -131,22 +131,32 @@ def _walk(folder: Path, side: str) -> Iterator[str]:
 
 def read_headers(checkpoint: Checkpoint) -> list[TensorFile]:
     files = [open_safetensors(checkpoint.folder / name) for name in checkpoint.shards]
+    check_index(checkpoint, files)
+    return files
+
+
+def check_index(checkpoint: Checkpoint, files: list[TensorFile]) -> None:
     if index := checkpoint.index:
         names = ({tensor.name for tensor in file.tensors} for file in files)
         with disk.accessing(checkpoint.folder / index.name, "read"):
             index.check_shards(dict(zip(checkpoint.shards, names, strict=True)))
-    return files
 
 
-def names_beside(shard: Path) -> list[str]:
-    """The tensors of the checkpoint that a lone file is a shard of, if an index says so."""
+def index_beside(shard: Path) -> Index | None:
+    """That of the checkpoint which a lone file is a shard of."""
     with contextlib.suppress(OSError, TilecastError):
         for name in visible_names(shard.parent):
             if name.endswith(INDEX_SUFFIX):
-                weight_map = _read_index(shard.parent / name).document["weight_map"]
-                if shard.name in weight_map.values():
-                    return list(weight_map)
-    return []
+                index = _read_index(shard.parent / name)
+                if shard.name in index.document["weight_map"].values():
+                    return index
+    return None
+
+
+def names_beside(shard: Path) -> list[str]:
+    """The tensors of all the shards, if an index lists this one."""
+    index = index_beside(shard)
+    return list(index.document["weight_map"]) if index else []
 
 
 def as_json(document: object) -> bytes:
@@ -167,6 +177,8 @@ def _choose(names: list[str]) -> str:
     elif candidates:
         fault = f"{len(candidates)} safetensors files but no *{INDEX_SUFFIX}"
         hint = "Add the index, or name one file in the folder's place."
+    elif "snapshots" in names:
+        fault, hint = "no safetensors file", "In a Hugging Face cache, name a folder in snapshots/."
     else:
         fault, hint = "no safetensors file", "Pickled .bin and .pt weights are never loaded."
     raise _invalid(f"The folder has {fault}.", hint, "folder")

@@ -98,18 +98,22 @@ def compare(
     """
     from tilecast._cli import compare_report
     from tilecast._compare import result
-    from tilecast._compare.many import survey
+    from tilecast._compare.many import cautions, survey
     from tilecast._compare.many.choosing import choose, narrowed
     from tilecast._compare.many.manifest import Manifest
     from tilecast._compare.many.pairing import Pairing
     from tilecast._compare.parameters import read_worst
 
     rules, worst = Manifest(context.params, manifest), read_worst(worst)
-    chosen = choose(actual, golden, tensor, golden_tensor)
+    has_scales = (src_scale, dst_scale, manifest) != (None, None, None)
+    chosen = choose(actual, golden, tensor, golden_tensor, has_scales=has_scales)
     is_one = not isinstance(chosen, Pairing)
     pairing = narrowed(chosen, include or (), exclude or ())
     if isinstance(chosen, Pairing):
         rules.check_patterns(chosen.names)
+        warn(*cautions.unread_texts(actual, golden))
+    elif not has_scales:
+        warn(*cautions.unscaled_codes(chosen))
     if html is not None:
         _check_page(html, pairing, manifest)
     found = _survey(pairing, rules, worst if is_one or as_json else 0)
@@ -143,8 +147,13 @@ def _survey(pairing: "Pairing", manifest: "Manifest", worst: int) -> "Survey":
 
 def _check_page(page: Path, pairing: "Pairing", manifest: Path | None) -> None:
     """Before the work, which may be long."""
+    from tilecast._errors import invalid_parameter, quote, with_context
     from tilecast._files import disk
+    from tilecast._files.folder import TENSOR_SUFFIXES
 
+    if page.suffix.lower() in TENSOR_SUFFIXES:
+        detail = f"--html names the page to write, but {quote(page.name)} is a tensor file's name."
+        raise with_context(invalid_parameter("html", detail, "End it in .html."), "write a file")
     with disk.accessing(page, "write"):
         page.parent.stat()
     disk.check_outputs([page], filter(None, {manifest, *pairing.paths}))

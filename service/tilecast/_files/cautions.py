@@ -25,7 +25,7 @@ _SCALE_ENDINGS = {
 }
 # These stand beside ordinary weights too, so they count only beside narrow ones.
 _LOOSE_ENDINGS = ("scale", "scales", "SCB", "scale_weight")
-_WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
+WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
 _Found = tuple[float, str, Conversion]  # A share, and the tensor that loses it.
 
 
@@ -54,13 +54,18 @@ def about_casts(pieces: Iterable[Piece], names: Collection[str]) -> list[Tilecas
 def _ignored_scale(name: str, conversion: Conversion, names: Collection[str]) -> str | None:
     if conversion.transfer.cast.is_move or _takes(conversion, "src_scale"):
         return None
+    return scale_of(name, conversion.src.dtype, names)
+
+
+def scale_of(name: str, dtype: str | None, names: Collection[str]) -> str | None:
+    """Which of `names` seems to hold this tensor's scales."""
     candidates = [
         name.removesuffix(ending) + other
         for ending, others in _SCALE_ENDINGS.items()
         if name.endswith(ending)
         for other in others
     ]
-    if name.endswith("weight") and conversion.src.dtype not in _WIDE_FLOATS:
+    if name.endswith("weight") and dtype not in WIDE_FLOATS:
         candidates += [name.removesuffix("weight") + other for other in _LOOSE_ENDINGS]
     return next((candidate for candidate in candidates if candidate in names), None)
 

@@ -49,6 +49,12 @@ class Convention:
         return self.packing in (Packing.WORDS_ALONG_K, Packing.WORDS_ALONG_N)
 
     @property
+    def endings(self) -> list[str]:
+        """Those of all the tensors that a weight may have."""
+        sides = self.zero_point, self.global_scale, self.shape, self.group_index
+        return [self.codes, self.scale, *filter(None, sides)]
+
+    @property
     def needs_zero_point(self) -> bool:
         return self.is_in_columns or not self.is_symmetric
 
@@ -110,3 +116,6 @@ GPTQ = Convention(
     is_symmetric=False,
 )
 AWQ = replace(GPTQ, packing=Packing.WORDS_ALONG_N, group_index=None, zero_point_offset=0)
+
+# Between them, these name tensors in all the ways that there are.
+NAMINGS = (DEEPSEEK, GPT_OSS, MODELOPT_NVFP4, CT_FP8, CT_PACKED_4, CT_NVFP4, GPTQ)

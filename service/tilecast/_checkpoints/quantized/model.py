@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tilecast._checkpoints import folders
 from tilecast._checkpoints.quantized import config as configs
-from tilecast._checkpoints.quantized import methods
+from tilecast._checkpoints.quantized import conventions, methods
 from tilecast._checkpoints.quantized.config import Config
 from tilecast._checkpoints.quantized.refusals import inconsistent, not_understood
 from tilecast._checkpoints.quantized.weights import Stored, Weight, bind, has_doubtful_zero_points
@@ -100,6 +100,21 @@ def model_of(checkpoint: folders.Checkpoint, files: list[TensorFile]) -> Model:
                 fault = f"{quote(weight.name)} is there twice, once quantised and once not."
                 raise inconsistent(fault, place="tensors")
     return Model(checkpoint, files, config, method and method.name, weights, dropped)
+
+
+def owners(names: Collection[str]) -> dict[str, str]:
+    """The weight that each tensor serves, as far as names alone tell. A plain one is its own."""
+    found = {name: name for name in names}
+    for naming in conventions.NAMINGS:
+        scales = (name for name in names if name.endswith(naming.scale))
+        for stem in (scale.removesuffix(naming.scale) for scale in scales):
+            if stem + naming.codes in found:
+                parts = (stem + ending for ending in naming.endings)
+                found.update((part, stem + naming.result) for part in parts if part in found)
+    weights = {_module_of(weight): weight for part, weight in found.items() if part != weight}
+    for name in filter(_OF_ACTIVATIONS.search, names):
+        found[name] = weights.get(_module_of(name), name)
+    return found
 
 
 def _by_name(files: Sequence[TensorFile]) -> dict[str, Stored]:

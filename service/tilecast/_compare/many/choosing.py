@@ -1,16 +1,19 @@
 """From what the user named to what is compared: one pair of tensors, or many."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilecast._checkpoints.folders import is_checkpoint_folder
 from tilecast._checkpoints.rules import Rule, Rules
+from tilecast._compare.many import checkpoints
 from tilecast._compare.many.members import Member, members_of_file, members_of_folder
 from tilecast._compare.many.pairing import Pair, Pairing, pair_up
-from tilecast._compare.sources import FileSource
+from tilecast._compare.sources import FileSource, Source
 from tilecast._errors import TilecastError, invalid_parameter, quote, with_context
 from tilecast._files import disk
+from tilecast._files.cautions import WIDE_FLOATS
 from tilecast._files.opening import TensorFile, candidates, not_found, open_file, pick
 
 _OF_A_DUMP = re.compile(r"(in|out)put\.[0-9]+")
@@ -18,6 +21,14 @@ _FINDING = "find the tensors"
 
 
 def choose(
+    actual: Path, golden: Path, tensor: str | None, golden_tensor: str | None, *, has_scales: bool
+) -> Pair | Pairing:
+    """`has_scales` says that the user has given a scale, and so means a named weight's codes."""
+    chosen = _as_named(actual, golden, tensor, golden_tensor)
+    return _by_real_values(chosen) if isinstance(chosen, Pair) and not has_scales else chosen
+
+
+def _as_named(
     actual: Path, golden: Path, tensor: str | None, golden_tensor: str | None
 ) -> Pair | Pairing:
     first, second = (None if is_checkpoint_folder(p) else open_file(p) for p in (actual, golden))
@@ -36,6 +47,26 @@ def choose(
     if not pairing.pairs:
         raise _no_pairs(pairing)
     return pairing.pairs[0] if one or other else pairing
+
+
+def _by_real_values(pair: Pair) -> Pair:
+    """Codes stay codes only beside what may be a dump of them."""
+    actual, golden = _with_its_scales(pair.actual), _with_its_scales(pair.golden)
+    are_real = all(
+        isinstance(source, Source) and source.tensor.dtype in WIDE_FLOATS
+        for source in (actual.source, golden.source)
+    )
+    return Pair(pair.name, actual, golden) if are_real else pair
+
+
+def _with_its_scales(member: Member) -> Member:
+    stored = member.source
+    if isinstance(stored, FileSource) and stored.tensor.dtype not in WIDE_FLOATS:
+        with contextlib.suppress(TilecastError):  # It then stays as it is stored, with a warning.
+            if checkpoints.is_quantized(stored.file):
+                real = checkpoints.in_quantized_file(stored.file).get(stored.tensor.name, stored)
+                return member._replace(source=real)
+    return member
 
 
 def _are_sets(*files: TensorFile) -> bool:

@@ -5,14 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tilecast._checkpoints import folders
-from tilecast._checkpoints.quantized import model
-from tilecast._compare.many import names
-from tilecast._compare.many.weights import WeightSource
+from tilecast._compare.many import checkpoints, names
 from tilecast._compare.sources import FileSource, Source
 from tilecast._errors import TilecastError
 from tilecast._files.folder import files_in, is_text
-from tilecast._files.opening import TensorFile, candidates, open_file, open_safetensors
+from tilecast._files.opening import TensorFile, candidates, open_file
 
 
 class Member(NamedTuple):
@@ -24,8 +21,8 @@ class Member(NamedTuple):
 
 
 def members_of_file(file: TensorFile) -> list[Member]:
-    if file.kind == "safetensors" and model.is_quantized(file.path):
-        return _by_their_real_values(file.path)
+    if checkpoints.is_quantized(file):
+        return _of(checkpoints.in_quantized_file(file))
     if file.kind == "dump" or any(tensor.index is None for tensor in file.tensors):
         return list(_named_after(file, file.path.name, None))
     return _by_their_names(file)
@@ -33,8 +30,8 @@ def members_of_file(file: TensorFile) -> list[Member]:
 
 def members_of_folder(path: Path, inner: str | None) -> list[Member]:
     """`inner` is the tensor to take from each dump, in place of its outputs."""
-    if _is_checkpoint(path):
-        return _by_their_real_values(path) if model.is_quantized(path) else _in_shards(path)
+    if checkpoints.is_checkpoint(path):
+        return _of(checkpoints.in_checkpoint(path))
     members: list[Member] = []
     for name in files_in(path):
         if not is_text(name):
@@ -47,39 +44,8 @@ def _by_their_names(file: TensorFile) -> list[Member]:
     return [Member(tensor.name, FileSource(file, tensor)) for tensor in file.tensors]
 
 
-def _by_their_real_values(path: Path) -> list[Member]:
-    """A quantised weight stands for its codes and its scales."""
-    found = model.open_model(path)
-    shards = {shard.path: shard for shard in found.files}
-    return [
-        Member(name, WeightSource(weight))
-        if weight.is_quantized
-        else Member(name, FileSource(shards[weight.path], weight.tensor))
-        for name, weight in found.weights.items()
-    ]
-
-
-def _in_shards(path: Path) -> list[Member]:
-    """The index says which tensors are lost with a shard that cannot be read."""
-    checkpoint, members = folders.find(path), []
-    for shard in checkpoint.shards:
-        try:
-            members += _by_their_names(open_safetensors(checkpoint.folder / shard))
-        except TilecastError as error:
-            if checkpoint.index is None:
-                raise
-            places = checkpoint.index.document["weight_map"].items()
-            members += [Member(name, error) for name, held in places if Path(held) == Path(shard)]
-    return members
-
-
-def _is_checkpoint(path: Path) -> bool:
-    """Its index or its config says which files count, and how to read them."""
-    if not path.is_dir() or any(path.glob(f"*{folders.INDEX_SUFFIX}")):
-        return True
-    count = len(list(path.glob(f"*{folders.SHARD_SUFFIX}")))
-    has_config = (path / "config.json").exists()
-    return has_config and (count == 1 or (count > 1 and model.is_quantized(path)))
+def _of(sources: checkpoints.Sources) -> list[Member]:
+    return [Member(name, source) for name, source in sources.items()]
 
 
 def _in_folder(folder: Path, name: str, inner: str | None) -> Iterable[Member]:

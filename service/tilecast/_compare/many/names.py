@@ -4,7 +4,8 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-_SUFFIXES = (".npy", ".npz", ".bin", ".raw", ".safetensors", ".pb", ".onnx")
+from tilecast._files.folder import TENSOR_SUFFIXES
+
 _SEPARATORS = str.maketrans("./\\: ", "_____")  # Ascend's tools write each as an underscore.
 _NUMBER = "[0-9]{1,20}"
 _TIME = "[0-9]{10,20}"
@@ -34,7 +35,7 @@ def loosely(name: str) -> str:
 def without_suffix(name: str) -> str:
     """Only a suffix that we know, since `layer1.conv2` has none."""
     stem, dot, suffix = name.rpartition(".")
-    return stem if (dot + suffix).lower() in _SUFFIXES else name
+    return stem if (dot + suffix).lower() in TENSOR_SUFFIXES else name
 
 
 def without_any_suffix(name: str) -> str:
