@@ -285,3 +285,11 @@ def test_the_page_never_replaces_a_tensor_file(tilecast):
     write({"x.npy": G, "s.npy": np.float32(1)})
     tilecast.refusal("compare x.npy x.npy --src-scale s.npy --html s.npy", "invalid_request")
     assert np.load("s.npy") == 1
+
+
+def test_an_offset_skips_a_pictures_header_too(tilecast):
+    pixels = np.arange(12, dtype="u1").reshape(2, 2, 3)
+    write({"a/x.ppm": b"P6\n2 2\n255\n" + pixels.tobytes(), "g/x.npy": pixels})
+    for sides in ("a/x.ppm g/x.npy", "a g"):
+        assert tilecast(f"compare {sides} --src-dtype uint8 --src-offset 11 --json").json["match"]
+    assert "only convert takes a pipe" in tilecast.refusal("compare - g", "io_error")["detail"]

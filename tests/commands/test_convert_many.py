@@ -256,3 +256,17 @@ def test_the_size_hint_knows_rows_with_room_for_more_pixels(tilecast):
     Path("x.bin").write_bytes(bytes(96))
     line = "convert x.bin x.npy --src-format NHWC --src-dtype uint8 --src-shape 1,2,5,3"
     assert "NHWC:pitch=48" in tilecast.refusal(line, "size_mismatch")["hint"]
+
+
+def test_gaps_that_are_kept_unasked_are_a_warning(tilecast):
+    Path("x.bin").write_bytes(bytes(96))
+    line = "convert x.bin x.npy --src-format NHWC:pitch=48 --src-dtype uint8 --src-shape 1,2,5,3"
+    assert [each["code"] for each in tilecast(f"{line} --json").json["warnings"]] == ["gaps_kept"]
+    for format in ("NHWC", "NHWC:pitch=48"):
+        assert not tilecast(f"{line} --dst-format {format}").err
+
+
+def test_a_file_of_no_tensors_is_not_converted_to_an_empty_one(tilecast):
+    np.savez("empty.npz")
+    tilecast.refusal("convert empty.npz x.safetensors", "invalid_request")
+    assert not Path("x.safetensors").exists()

@@ -8,6 +8,7 @@ from typing import Any
 from tilecast._checkpoints import folders
 from tilecast._cli.output import counted, say, say_report, warn
 from tilecast._cli.tensors import as_document, as_text, warn_if_integers_are_cast
+from tilecast._engine.conversion import Conversion
 from tilecast._errors import quote, to_problem
 from tilecast._files import cautions
 from tilecast._files.batch import Batch, Item
@@ -30,10 +31,25 @@ def warn_about(batch: Batch) -> None:
         for piece in pieces if len(pieces) > 1 else ():
             if piece.conversion:
                 warn_if_integers_are_cast(piece.source.name, piece.conversion, "tensor")
+    conversions = (piece.conversion for pieces in files for piece in pieces if piece.conversion)
+    if pitched := next(filter(_keeps_gaps_unasked, conversions), None):
+        warn(_gaps_kept(pitched.dst))
     held = [tensor.name for item in batch.items for tensor in item.file.tensors]
     if not batch.is_folder and (file := batch.items[0].file).kind == "safetensors":
         held += folders.names_beside(file.path)
     warn(*cautions.about_casts((piece for pieces in files for piece in pieces), held))
+
+
+def _keeps_gaps_unasked(conversion: Conversion) -> bool:
+    return conversion.request.dst_format is None and bool(conversion.transfer.dst_storage.pitches)
+
+
+def _gaps_kept(result: Descriptor) -> TilecastWarning:
+    return TilecastWarning(
+        "gaps_kept",
+        f"With no dst_format the result is {result.format} too, so it is flat and has gaps.",
+        "For a tensor with no gaps, give --dst-format without the options that make them.",
+    )
 
 
 def _left_out(names: Sequence[str]) -> TilecastWarning:

@@ -10,8 +10,8 @@ from tilecast._errors import TilecastError, quote, reissued
 from tilecast._files import disk, pipes, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX, output_kind, plan_output
 from tilecast._files.folder import TENSOR_SUFFIXES, files_in, is_text, matches
-from tilecast._files.opening import TensorFile, candidates, open_data
-from tilecast._files.reading import FileReader, MemoryReader
+from tilecast._files.opening import TensorFile, candidates, open_data, open_file
+from tilecast._files.reading import MemoryReader
 from tilecast._planner.request import Request
 from tilecast._warnings import TilecastWarning
 
@@ -104,7 +104,7 @@ def _open(source: str | Path, wishes: Wishes) -> TensorFile:
     has_header = wishes.request.src_offset is not None
     if source == pipes.NAME:
         return open_data(pipes.INPUT, MemoryReader(pipes.read_input()), has_header=has_header)
-    return open_data(Path(source), FileReader(Path(source)), has_header=has_header)
+    return open_file(Path(source), has_header=has_header)
 
 
 def _in_folder(file: TensorFile, namesake: Path, wishes: Wishes) -> Item:

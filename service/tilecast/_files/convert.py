@@ -10,7 +10,7 @@ from tilecast._engine.conversion import Conversion, conversion_for
 from tilecast._engine.values import NO_OPERANDS, Values, check_values
 from tilecast._errors import TilecastError, invalid_parameter, quote
 from tilecast._files import disk, stored
-from tilecast._files.opening import TensorFile, pick, undescribed
+from tilecast._files.opening import TensorFile, holds_nothing, pick, undescribed
 from tilecast._files.stream import Output, Piece, as_safetensors
 from tilecast._files.tensor import is_blocked, naming, plan_for_tensor, with_recorded_layout
 from tilecast._formats import npy
@@ -59,6 +59,8 @@ def plan_output(
         if kind == "npy":
             return _as_npy(_plan_piece(pick(file, name), request, values))
         every = [t for t in file.tensors if not (isinstance(t, DumpTensor) and t.is_absent)]
+        if not every and file.kind != "safetensors":
+            raise holds_nothing(file)
         chosen = every if name is None else [pick(file, name)]
         pieces = [_recorded(_plan_piece(each, request, values), name) for each in chosen]
         return as_safetensors(pieces, file.metadata)

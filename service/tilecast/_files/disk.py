@@ -41,6 +41,8 @@ def accessing(path: Path, verb: str) -> Iterator[None]:
 
 
 def require_regular(path: Path) -> None:
+    if str(path) == "-" and not path.exists():
+        raise OSError("only convert takes a pipe, so save the data as a file")
     mode = path.stat().st_mode
     if stat.S_ISFIFO(mode):
         raise OSError("it is a pipe, and only convert takes one, where it is named -")

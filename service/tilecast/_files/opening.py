@@ -36,8 +36,8 @@ class TensorFile(NamedTuple):
     has_entry: bool = False  # Of stored format 1.
 
 
-def open_file(path: Path) -> TensorFile:
-    return open_data(path, FileReader(path))
+def open_file(path: Path, *, has_header: bool = False) -> TensorFile:
+    return open_data(path, FileReader(path), has_header=has_header)
 
 
 def open_data(path: Path, data: Reader, *, has_header: bool = False) -> TensorFile:
@@ -134,12 +134,21 @@ def pick(file: TensorFile, name: str | None, flag: str = "--tensor") -> Tensor:
         raise not_found(f"There is no tensor named {quote(name)}.", name, names)
     if len(found := candidates(file)) == 1:
         return found[0]
-    raise TilecastError(
-        "invalid_request",
-        f"The file holds {len(names)} tensors{': ' * bool(names)}{_listed(names)}.",
-        component="files",
-        hint=f"Choose one with {flag}." if names else None,
-        parameter="tensor",
+    if not names:
+        raise holds_nothing(file)
+    raise _no_one_tensor(
+        f"The file holds {len(names)} tensors: {_listed(names)}.", f"Choose one with {flag}."
+    )
+
+
+def holds_nothing(file: TensorFile) -> TilecastError:
+    hint = "Only the main graph's initializers are read, and not the values of Constant nodes."
+    return _no_one_tensor("The file holds 0 tensors.", hint if file.kind == "onnx" else None)
+
+
+def _no_one_tensor(detail: str, hint: str | None) -> TilecastError:
+    return TilecastError(
+        "invalid_request", detail, component="files", hint=hint, parameter="tensor"
     )
 
 

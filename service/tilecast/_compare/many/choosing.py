@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from tilecast._checkpoints.folders import is_checkpoint_folder
 from tilecast._checkpoints.rules import Rule, Rules
@@ -20,18 +21,29 @@ _OF_A_DUMP = re.compile(r"(in|out)put\.[0-9]+")
 _FINDING = "find the tensors"
 
 
-def choose(
-    actual: Path, golden: Path, tensor: str | None, golden_tensor: str | None, *, has_scales: bool
-) -> Pair | Pairing:
+class Side(NamedTuple):
+    """ACTUAL or GOLDEN, as the user has named it."""
+
+    path: Path
+    tensor: str | None
+    has_header: bool  # The user's word that raw values follow a header, be it a picture's.
+
+    def open(self) -> TensorFile | None:
+        """None for a folder."""
+        if is_checkpoint_folder(self.path):
+            return None
+        return open_file(self.path, has_header=self.has_header)
+
+
+def choose(actual: Side, golden: Side, *, has_scales: bool) -> Pair | Pairing:
     """`has_scales` says that the user has given a scale, and so means a named weight's codes."""
-    chosen = _as_named(actual, golden, tensor, golden_tensor)
+    chosen = _as_named(actual, golden)
     return _by_real_values(chosen) if isinstance(chosen, Pair) and not has_scales else chosen
 
 
-def _as_named(
-    actual: Path, golden: Path, tensor: str | None, golden_tensor: str | None
-) -> Pair | Pairing:
-    first, second = (None if is_checkpoint_folder(p) else open_file(p) for p in (actual, golden))
+def _as_named(actual: Side, golden: Side) -> Pair | Pairing:
+    first, second = actual.open(), golden.open()
+    tensor, golden_tensor = actual.tensor, golden.tensor
     is_named = tensor is not None or golden_tensor is not None
     if first and second and (is_named or not _are_sets(first, second)):
         if golden_tensor is None and len(second.tensors) > 1:
@@ -82,7 +94,7 @@ def _picked(file: TensorFile, name: str | None, flag: str = "--tensor") -> Membe
 
 
 def _listed(
-    path: Path, file: TensorFile | None, name: str | None
+    side: Side, file: TensorFile | None, name: str | None
 ) -> tuple[list[Member], Member | None]:
     """A side's tensors, and the one that is meant, if just one is."""
     if file is not None:
@@ -92,13 +104,13 @@ def _listed(
             return members, members[0]
         return members, None if name is None else _picked(file, name)
     inner = name if _OF_A_DUMP.fullmatch(name or "") else None
-    members = members_of_folder(path, inner)
+    members = members_of_folder(side.path, inner, has_header=side.has_header)
     if name is None or inner:
         return members, None
     by_name = {member.name: member for member in members}
     if name not in by_name:
         error = not_found(f"There is no tensor named {quote(name)}.", name, list(by_name))
-        raise with_context(error, path=str(path))
+        raise with_context(error, path=str(side.path))
     return members, by_name[name]
 
 

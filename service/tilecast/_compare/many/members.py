@@ -28,14 +28,14 @@ def members_of_file(file: TensorFile) -> list[Member]:
     return _by_their_names(file)
 
 
-def members_of_folder(path: Path, inner: str | None) -> list[Member]:
+def members_of_folder(path: Path, inner: str | None, *, has_header: bool) -> list[Member]:
     """`inner` is the tensor to take from each dump, in place of its outputs."""
     if checkpoints.is_checkpoint(path):
         return _of(checkpoints.in_checkpoint(path))
     members: list[Member] = []
     for name in files_in(path):
         if not is_text(name):
-            members += _in_folder(path, name, inner)
+            members += _in_folder(path, name, inner, has_header)
     uses = collections.Counter(member.name for member in members)
     return [each._replace(name=each.own_name) if uses[each.name] > 1 else each for each in members]
 
@@ -48,9 +48,9 @@ def _of(sources: checkpoints.Sources) -> list[Member]:
     return [Member(name, source) for name, source in sources.items()]
 
 
-def _in_folder(folder: Path, name: str, inner: str | None) -> Iterable[Member]:
+def _in_folder(folder: Path, name: str, inner: str | None, has_header: bool) -> Iterable[Member]:
     try:
-        return _named_after(open_file(folder / name), name, inner)
+        return _named_after(open_file(folder / name, has_header=has_header), name, inner)
     except TilecastError as error:
         may_be_a_dump = names.without_suffix(name) == name
         run = names.run_of_dump(name.rpartition("/")[2]) if may_be_a_dump else None
