@@ -1,8 +1,12 @@
-"""Steps with operands, flips, gaps, pairs and rules, built with no help from the planner."""
+"""Steps with operands, flips, gaps, pairs and rules, most of which no planner made."""
 
 import random
 
-from tests.cuda.steps import random_steps
+import numpy as np
+
+import tilecast
+from benchmarks.jobs import JOBS
+from tests.cuda.steps import random_steps, steps_of
 from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.casts.policy import Term, settle
 from tilecast_kernels.casts.scales import ScaleRule
@@ -47,6 +51,22 @@ CASTS = (
 
 # As float32, a group of these takes more than 48 KiB.
 LARGE_GROUPS = (("fp8_block", (130, 256)), ("int8_channel", (3, 14336)))
+WEIGHT = (128, 1024)
+
+
+def job_steps():
+    """The benchmark's jobs on fewer rows, by their labels."""
+    smaller = (
+        {"src_shape": (1, 64, 640, 3)},
+        {"src_shape": (1, 64, 640, 3)},
+        {"dst_shape": (1, 47, 52, 52)},
+        {"src_shape": WEIGHT, "src_scale": np.ones((1, 8))},
+        {"src_shape": WEIGHT, "dst_scale": np.ones(128)},
+    )
+    steps = {}
+    for job, changes in zip(JOBS, smaller, strict=True):
+        (steps[job.label],) = steps_of(tilecast.plan(**job.arguments | changes))
+    return steps
 
 
 def scheme_casts(src):

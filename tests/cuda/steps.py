@@ -11,6 +11,7 @@ from tests.cuda.inputs import inputs_for
 from tests.cuda.shim import Program
 from tilecast._planner.steps import Access, lower
 from tilecast_kernels import numpy_backend, program
+from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.cuda.families import extremes_nbytes, plan_launches
 from tilecast_kernels.cuda.launch import SECTOR
 from tilecast_kernels.program import DST, SRC, Slot
@@ -121,7 +122,7 @@ def random_plan(rng, size=60_000):
         shape = rng.choices(_EXTENTS, k=rank - 1)
         shape.insert(rng.randrange(rank), max(1, rng.randrange(size) // math.prod(shape)))
         if rng.random() < 0.3:
-            shape = [-(-extent // 16) * 16 if extent > 8 else extent for extent in shape]
+            shape = [round_up(extent, 16) if extent > 8 else extent for extent in shape]
         src, dst = (_random_format(rng, rank) for _ in range(2))
         src_dtype, dst_dtype = rng.choice(_DTYPES)
         try:

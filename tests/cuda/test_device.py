@@ -15,6 +15,7 @@ from tests.cuda.inputs import inputs_for
 from tests.cuda.scaled_steps import (
     LARGE_GROUPS,
     cast_of,
+    job_steps,
     random_scaled_jobs,
     scheme_casts,
     scheme_step,
@@ -103,6 +104,11 @@ def check_step_on_device(cupy, step, phases=(0, 0)):
 def test_random_steps_with_operands_flips_gaps_and_rules(cupy):
     for step, phases in random_scaled_jobs(0, 40):
         check_step_on_device(cupy, step, phases)
+
+
+def test_benchmark_jobs(cupy):
+    for step in job_steps().values():
+        check_step_on_device(cupy, step)
 
 
 @pytest.mark.parametrize("scheme", scheme_casts("bfloat16"))

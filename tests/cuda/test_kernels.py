@@ -8,7 +8,7 @@ import pytest
 
 import tilecast
 from benchmarks.suite import CASES, Case
-from tests.cuda.scaled_steps import random_scaled_jobs, scheme_casts, scheme_step
+from tests.cuda.scaled_steps import job_steps, random_scaled_jobs, scheme_casts, scheme_step
 from tests.cuda.shim import KernelFault, Library, Program
 from tests.cuda.steps import (
     SUITE,
@@ -64,10 +64,15 @@ def test_random_plans(seed, count, sanitizer):
 
 @pytest.mark.parametrize(
     ("seed", "count", "sanitizer"),
-    [(0, 10, "address"), pytest.param(1, 30, "address", marks=extended)],
+    [(0, 8, "address"), pytest.param(1, 30, "address", marks=extended)],
 )
 def test_random_steps_with_operands_flips_gaps_and_rules(seed, count, sanitizer):
     check_steps(random_scaled_jobs(seed, count), sanitizer)
+
+
+def test_benchmark_jobs():
+    launches = check_steps([(step, ALIGNED) for step in job_steps().values()], "address")
+    assert any("LOOKS_UP = 1" in launch.kernel.definitions for launch in launches)
 
 
 def test_each_scheme_but_one_scale_for_all_reads_its_source_once():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tilecast
-from benchmarks.jobs import JOBS, SCHEMES
+from benchmarks.jobs import SCHEMES
 from benchmarks.suite import Case
-from tests.cuda.scaled_steps import scheme_step
+from tests.cuda.scaled_steps import WEIGHT, job_steps, scheme_step
 from tests.cuda.shim import ACCESS, Library, traffic
 from tests.cuda.steps import SUITE, WIDER, reduced_step, steps_of
 from tilecast._quantization.dequantize import plan_dequantize
@@ -20,20 +20,10 @@ def transfers(cases):
 
 def scaled():
     """The benchmark's jobs and schemes, on fewer rows."""
-    weight = (128, 1024)
-    smaller = (
-        {"src_shape": (1, 64, 640, 3)},
-        {"src_shape": (1, 64, 640, 3)},
-        {"dst_shape": (1, 47, 52, 52)},
-        {"src_shape": weight, "src_scale": np.ones((1, 8))},
-        {"src_shape": weight, "dst_scale": np.ones(128)},
-    )
-    steps = {}
-    for job, changes in zip(JOBS, smaller, strict=True):
-        (steps[job.label],) = steps_of(tilecast.plan(**job.arguments | changes))
+    steps = job_steps()
     for scheme in SCHEMES:
-        steps[f"quantise to {scheme}"] = scheme_step(scheme, weight)
-        quantized = tilecast.quantize(np.ones(weight, np.float32), scheme, backend="numpy")
+        steps[f"quantise to {scheme}"] = scheme_step(scheme, WEIGHT)
+        quantized = tilecast.quantize(np.ones(WEIGHT, np.float32), scheme, backend="numpy")
         conversion, _ = plan_dequantize(quantized, "bfloat16", None)
         (steps[f"dequantise from {scheme}"],) = conversion.executable.program.steps
     return steps

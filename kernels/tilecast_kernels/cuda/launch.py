@@ -18,6 +18,12 @@ WARP = 32
 ENTRY = "transfer"
 OPTIONS = ("--std=c++17",)
 HEADERS = ("common.cuh", "digits.cuh", "extremes.cuh", "quick.cuh")
+# Unlike the headers, these use each kernel's own types and constants.
+_FILES = {
+    "stream": ("stream.cu",),
+    "tiles": ("tile.cuh", "tile_load.cuh", "tile_table.cuh", "tile_store.cuh", "tiles.cu"),
+    "general": ("general.cu",),
+}
 # Stands in where a nest has no bound, since C++ has no empty arrays.
 NO_BOUND = Bound(1, 1)
 EXTREME_BYTES = 4
@@ -44,7 +50,8 @@ class Kernel(NamedTuple):
     def body(self) -> str:
         tasks = {name: task in self.task for name, task in Task.__members__.items()}
         constants = define({"THREADS": self.threads, **tasks}, self.definitions)
-        return "\n".join([casts.render(self.cast, self.rule), constants, read(f"{self.family}.cu")])
+        files = map(read, _FILES[self.family])
+        return "\n".join([casts.render(self.cast, self.rule), constants, *files])
 
     @property
     def source(self) -> str:
