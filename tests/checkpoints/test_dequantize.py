@@ -162,6 +162,7 @@ REFUSALS = [
     ("ct_mxfp4", {"weight_zero_point": ONE}, {}, "invalid_file", "weight_zero_point"),
     ("ct_fp8_tensor", {"weight_zero_point": ONE}, {}, "not_implemented", "weight_zero_point"),
     ("ct_int8", {"weight_zero_point": None}, {}, "invalid_file", "weight_zero_point"),
+    ("ct_int8", {"weight_offset": ONE}, {}, "not_implemented", "weight_offset"),
     ("ct_int4", {"weight_shape": np.int64([43, 99])}, {}, "invalid_file", "weight_shape"),
     ("gptq", {"g_idx": np.full(88, 3, "i4")}, {}, "invalid_file", "g_idx"),
     ("gptq_shuffled", {"g_idx": None}, {}, "invalid_file", "g_idx"),

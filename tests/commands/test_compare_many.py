@@ -293,3 +293,10 @@ def test_an_offset_skips_a_pictures_header_too(tilecast):
     for sides in ("a/x.ppm g/x.npy", "a g"):
         assert tilecast(f"compare {sides} --src-dtype uint8 --src-offset 11 --json").json["match"]
     assert "only convert takes a pipe" in tilecast.refusal("compare - g", "io_error")["detail"]
+
+
+def test_codes_whose_config_is_missing_are_a_warning(tilecast):
+    write_shards(Path("a"), [{"weight": np.int8([[2, 4]]), "weight_scale": np.float32([0.5])}])
+    write_shards(Path("g"), [{"weight": np.float32([[1, 2]])}])
+    report = tilecast("compare a g --json", 1).json
+    assert [each["code"] for each in report["warnings"]] == ["scales_ignored"]

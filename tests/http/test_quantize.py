@@ -14,6 +14,7 @@ import tilecast
 from tests.http.servers import problem, serving
 from tests.support import schemes
 from tilecast._formats import quantized
+from tilecast._formats.safetensors import read_header
 
 W = np.random.default_rng(0).standard_normal((5, 37), np.float32)
 SCHEMES = [
@@ -104,7 +105,8 @@ def test_every_kind_of_body_gives_the_same(server, body, query):
 def test_layouts_and_a_given_global_scale_are_recorded(server):
     options = {"dst_format": "FRACTAL_NZ", "scale_format": "SCALE_128x4", "global_scale": 0.25}
     content = quantize(server, npy_of(W), scheme="nvfp4", **options).content
-    q = quantized.from_safetensors(content)
+    header = read_header(content)
+    q = quantized.read(header, content[header.size :])
     assert (q.values.shape, q.scale.shape) == ((1, 1, 16, 32), (1, 1, 32, 4, 4))
     assert (q.logical_shape, q.global_scale) == (W.shape, 0.25)
     reply = dequantize(server, content, {"Accept": "application/octet-stream"})

@@ -116,8 +116,10 @@ def compare(
     if isinstance(chosen, Pairing):
         rules.check_patterns(chosen.names)
         warn(*cautions.unread_texts(actual, golden))
+    if is_one and not has_scales:
+        warn(*cautions.unscaled_codes(pairing.pairs[0]))
     elif not has_scales:
-        warn(*cautions.unscaled_codes(chosen))
+        warn(*cautions.unpaired_scales(pairing))
     if html is not None:
         _check_page(html, pairing, manifest)
     found = _survey(pairing, rules, worst if is_one or as_json else 0)

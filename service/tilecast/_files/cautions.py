@@ -25,7 +25,7 @@ _SCALE_ENDINGS = {
 }
 # These stand beside ordinary weights too, so they count only beside narrow ones.
 _LOOSE_ENDINGS = ("scale", "scales", "SCB", "scale_weight")
-WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64")
+WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 _Found = tuple[float, str, Conversion]  # A share, and the tensor that loses it.
 
 

@@ -94,13 +94,6 @@ def writable(value: Value) -> Value:
     return value
 
 
-def from_safetensors(file: Bytes) -> Quantized:
-    """Its arrays are NumPy's, over the file's memory."""
-    header = safetensors.read_header(file)
-    safetensors.check_size(header, len(file) - header.size)
-    return read(header, memoryview(file)[header.size :])
-
-
 def read(header: Header, data: Bytes) -> Quantized:
     """`data` follows the header. None of it is read."""
     record = _read_record(header.metadata.get(KEY))

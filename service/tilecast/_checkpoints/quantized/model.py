@@ -15,12 +15,11 @@ from tilecast._checkpoints.quantized.refusals import inconsistent, not_understoo
 from tilecast._checkpoints.quantized.weights import Stored, Weight, bind, has_doubtful_zero_points
 from tilecast._errors import quote
 from tilecast._files import disk
-from tilecast._files.cautions import likewise
+from tilecast._files.cautions import WIDE_FLOATS, likewise
 from tilecast._files.opening import TensorFile
 from tilecast._files.reading import FileReader
 from tilecast._warnings import TilecastWarning
 
-_WIDE_FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 # The ends of names that only a quantiser gives.
 _CODES = ("weight_packed", "qweight", "_proj_blocks", ".W_q")
 _SIDES = re.compile(
@@ -32,7 +31,7 @@ _OF_ACTIVATIONS = re.compile(
     r"(^|[._])(input|output|activation)_(scale|scale_ub|global_scale|zero_point)$"
 )
 _OF_CACHE = re.compile(r"\.((k|v|q|kv|prob)_(scale|zero_point)|k_proj\.k_bias|v_proj\.v_bias)$")
-_OF_ARITHMETIC = re.compile(r"scale|quant|zero|amax|transform|rotation")
+_OF_ARITHMETIC = re.compile(r"scale|quant|zero|offset|amax|transform|rotation|^weight_")
 
 
 class Model(NamedTuple):
@@ -160,7 +159,7 @@ def _holds_codes(stored: Stored, names: Collection[str]) -> bool:
 
 
 def _is_narrow(stored: Stored) -> bool:
-    return stored.dtype not in _WIDE_FLOATS and len(stored.shape) >= 2
+    return stored.dtype not in WIDE_FLOATS and len(stored.shape) >= 2
 
 
 def _is_side(stored: Stored) -> bool:

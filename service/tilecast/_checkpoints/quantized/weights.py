@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._buffers import Array
+from tilecast._checkpoints.quantized.config import FLOATS
 from tilecast._checkpoints.quantized.conventions import WHOLE, Convention, Packing
 from tilecast._checkpoints.quantized.refusals import inconsistent, not_understood
 from tilecast._errors import TilecastError, quote, with_context
@@ -16,7 +17,6 @@ from tilecast._shapes import Shape, show_shape
 from tilecast_kernels.arithmetic import ceil_div
 from tilecast_kernels.dtypes import DTYPES
 
-_FLOATS = ("float32", "bfloat16", "float16")
 _INDEXES = ("int32", "int64")
 
 
@@ -207,8 +207,8 @@ def _check_sides(sides: Sides, batch: Shape, rows: int, columns: int) -> None:
         if is_in_words(sides.zero_point, convention):
             _check(sides.zero_point, ["int32"], (*batch, ceil_div(bands, each), groups))
         else:
-            _check(sides.zero_point, ["int8", "int32", "float8_e4m3fn", *_FLOATS], *grids)
-    _check(sides.global_scale, _FLOATS, (), (1,))
+            _check(sides.zero_point, ["int8", "int32", "float8_e4m3fn", *FLOATS], *grids)
+    _check(sides.global_scale, FLOATS, (), (1,))
     _check(sides.group_index, _INDEXES, (columns,))
 
 

@@ -1,14 +1,15 @@
 """The warnings about what a comparison leaves out."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tilecast._checkpoints.folders import names_beside
 from tilecast._compare.many import checkpoints
-from tilecast._compare.many.pairing import Pair
+from tilecast._compare.many.pairing import Pair, Pairing
 from tilecast._compare.sources import FileSource
 from tilecast._errors import quote
-from tilecast._files.cautions import likewise, scale_of
+from tilecast._files.cautions import WIDE_FLOATS, likewise, scale_of
 from tilecast._files.folder import files_in
 from tilecast._warnings import TilecastWarning
 
@@ -17,15 +18,29 @@ def unscaled_codes(pair: Pair) -> Iterator[TilecastWarning]:
     """Equal codes with other scales are other weights."""
     for source in (pair.actual.source, pair.golden.source):
         if isinstance(source, FileSource) and source.file.kind == "safetensors":
-            file, tensor = source.file, source.tensor
+            file = source.file
             held = {*(each.name for each in file.tensors), *names_beside(file.path)}
-            if scale := scale_of(tensor.name, tensor.dtype, held):
-                yield TilecastWarning(
-                    "scales_ignored",
-                    f"{quote(tensor.name)} is quantised, and its codes are compared without its "
-                    f"scales in {quote(scale)}.",
-                    "For the real values, name the checkpoint's folder, with its config.json.",
-                )
+            yield from _lacking_scales(source, held)
+
+
+def unpaired_scales(pairing: Pairing) -> Iterator[TilecastWarning]:
+    """A checkpoint with no config has its codes compared with the other's real values."""
+    unpaired = {*pairing.only_in_actual, *pairing.only_in_golden}
+    sources = (side.source for pair in pairing.pairs for side in (pair.actual, pair.golden))
+    stored = (source for source in sources if isinstance(source, FileSource))
+    found = (warning for source in stored for warning in _lacking_scales(source, unpaired))
+    return itertools.islice(found, 1)
+
+
+def _lacking_scales(source: FileSource, names: Collection[str]) -> Iterator[TilecastWarning]:
+    tensor = source.tensor
+    if tensor.dtype not in WIDE_FLOATS and (scale := scale_of(tensor.name, tensor.dtype, names)):
+        yield TilecastWarning(
+            "scales_ignored",
+            f"{quote(tensor.name)} is quantised, and its codes are compared without its scales "
+            f"in {quote(scale)}.",
+            "For the real values, name the checkpoint's folder, with its config.json.",
+        )
 
 
 def unread_texts(actual: Path, golden: Path) -> Iterator[TilecastWarning]:
