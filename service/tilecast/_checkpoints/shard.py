@@ -74,6 +74,7 @@ def write(shard: Shard, advance: Advance = lambda nbytes: None) -> Done:
     # An attribute may have room for only a thousand numbers, and most jobs measure nothing.
     measured = array.array("f", done.shares if any(done.shares) else ())
     with contextlib.suppress(AttributeError, OSError):
+        os.setxattr(shard.target, _RECEIPT, b"")  # It marks a result, should the rest not fit.
         os.setxattr(shard.target, _RECEIPT, _digest(shard) + measured)
     return done
 
