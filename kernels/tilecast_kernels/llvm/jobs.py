@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecast_kernels import stopping
 from tilecast_kernels.arithmetic import ceil_div, round_up
 from tilecast_kernels.lazy import once
 from tilecast_kernels.llvm import direct_driver, pipeline_driver
@@ -52,15 +53,19 @@ class Job:
     def run(self, addresses: Sequence[int]) -> None:
         """With each stream at its address."""
         origin, cursor = Position(*addresses), (Word * 1)()
+        stopping.watch(cursor)
         if self._threads == 1:
             self._drive(origin, cursor)
         else:
             self._share(lambda: self._drive(origin, cursor))
+        stopping.checkpoint()
 
     def run_apart(self, addresses: list[Sequence[int]]) -> None:
         """Each thread takes one entry of `addresses` for its own."""
         cursor = (Word * 1)()
+        stopping.watch(cursor)
         self._share(lambda: self._drive(Position(*addresses.pop()), cursor))
+        stopping.checkpoint()
 
     def _share(self, work: Callable[[], None]) -> None:
         run_together(work, min(self._threads, allowed_threads()))

@@ -14,10 +14,6 @@ T = TypeVar("T")
 _WATCH_AFTER_SECONDS = 0.02  # Work that ends sooner is not worth a task to watch its client.
 
 
-class Abandoned(Exception):
-    """Nobody is waiting for the result any more."""
-
-
 class Call:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
@@ -25,7 +21,7 @@ class Call:
         self.stages: dict[str, float] = {}  # Seconds at work.
         self.waited_for_worker = 0.0
         self.notes: dict[str, str] = {}  # For the log line: operation, backend, fallback.
-        self._abandoned = False
+        self._stop = stopping.Stop()
         self._work: concurrent.futures.Future[Any] | None = None
         self._watcher: asyncio.Task[None] | None = None
 
@@ -35,8 +31,7 @@ class Call:
 
     def check_wanted(self) -> None:
         """Long work calls this between its steps, from any thread."""
-        if self._abandoned:
-            raise Abandoned
+        self._stop.check()
 
     def note_time(self, stage: str, start: float) -> None:
         self.stages[stage] = self.stages.get(stage, 0) + time.perf_counter() - start
@@ -49,7 +44,7 @@ class Call:
             nonlocal began
             began = time.perf_counter()
             self.check_wanted()
-            with stopping.checked_by(self.check_wanted):
+            with self._stop.obeyed():
                 return work()
 
         self._work = future = self.executor.workers.submit(run, traffic)
@@ -76,7 +71,7 @@ class Call:
         self._watcher = asyncio.create_task(watch())
 
     def _abandon(self) -> None:
-        self._abandoned = True
+        self._stop.request()
         if self._work:
             self._work.cancel()
 

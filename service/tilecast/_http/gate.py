@@ -13,10 +13,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tilecast._errors import Code, TilecastError, quote
-from tilecast._executor.call import Abandoned
 from tilecast._http.exchange import Exchange, Service, exchange_of
 from tilecast._http.replies import problem_reply
 from tilecast._http.telemetry import logger
+from tilecast_kernels.stopping import Stopped
 
 STATIC = "/static"  # Whatever is mounted under this path is public.
 _PUBLIC = frozenset(
@@ -64,7 +64,7 @@ class Gate:
         sender = _Sender(send, exchange.id)
         try:
             await self._answer(exchange, receive, sender)
-        except (ClientDisconnect, Abandoned, asyncio.CancelledError) as error:
+        except (ClientDisconnect, Stopped, asyncio.CancelledError) as error:
             exchange.code, sender.status = "disconnected", _CLIENT_LEFT
             if exchange.wire:
                 exchange.wire.abort()
@@ -79,7 +79,7 @@ class Gate:
             self._authorize(exchange)
             await self._app(exchange.scope, receive, sender)
             return
-        except (ClientDisconnect, Abandoned):
+        except (ClientDisconnect, Stopped):
             raise
         except Exception as error:
             refusal = _as_refusal(error, exchange)
