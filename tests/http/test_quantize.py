@@ -216,3 +216,23 @@ def test_another_tools_arrays_are_written_so_that_the_server_reads_them(
 ):
     q = tilecast.Quantized(values=values, scale=scale, scheme=scheme, **others)
     assert real_values(server, b"".join(quantized.to_safetensors(q))).tolist() == expected
+
+
+INT4 = {**RECORD, "scheme": "int4_group:group=2"}
+
+
+def test_pairs_of_int4_that_are_labelled_int8_are_refused(server):
+    body = file_of({**ARRAYS, "values": np.int8([[0x21, 0x43]])}, INT4)
+    assert (
+        "view the array as uint8"
+        in problem(dequantize(server, body), 422, "invalid_request")["hint"]
+    )
+    assert real_values(server, file_of(ARRAYS, INT4)).tolist() == [[0.5, -1]]
+
+
+def test_a_zero_point_out_of_range_is_warned_of_by_its_name_in_the_file(server):
+    arrays = {**ARRAYS, "values": np.uint8([[0x21]]), "zero_point": np.int32([[100]])}
+    reply = dequantize(server, file_of(arrays, INT4))
+    warning = json.loads(reply.headers["tensor-warning"])
+    assert warning["code"] == "zero_point_out_of_range"
+    assert warning["detail"].startswith("zero_point is 100")

@@ -1,25 +1,28 @@
-"""Quantising as a piece of work. Its target holds the values and all their scales."""
+"""Quantising and dequantising, as pieces of work."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tilecast._arrays import arrays_like
 from tilecast._dispatch import Outcome
 from tilecast._engine.conversion import Conversion, conversion_for
-from tilecast._engine.values import Value, ValuesLike
+from tilecast._engine.values import Operands, Value, ValuesLike
 from tilecast._executor.buffers import Buffer
 from tilecast._executor.work import Convert, Held, Work
 from tilecast._formats import quantized
-from tilecast._planner.request import value_dtype
+from tilecast._planner.request import GivenValue, value_dtype
 from tilecast._quantization import planning
+from tilecast._quantization.dequantize import check_codes, plan_dequantize
 from tilecast._quantization.quantize import given_global_scale, quantize_into, weights_dtype
+from tilecast._quantization.quantized import Quantized
 from tilecast._quantization.schemes import Scheme
 from tilecast_kernels.dtypes import DType
 
 
 class Quantize(Work):
-    """`source` says what the source holds. The target is the data that follows `header`."""
+    """`source` says what the source holds. The target is the arrays that follow `header`."""
 
     def __init__(
         self,
@@ -92,6 +95,29 @@ class Quantize(Work):
             backend,
             arrays_like(array),
         )[1]
+
+
+class Dequantize(Convert):
+    """Only the shapes and dtypes of `q` count. Its arrays come as sources, in `names`' order."""
+
+    def __init__(
+        self, q: Quantized, dst_dtype: str, dst_format: str | None, *, raw_target: bool
+    ) -> None:
+        conversion, operands = plan_dequantize(q, dst_dtype, dst_format)
+        carried = [
+            GivenValue(role, value.dtype.name, value.bits.shape)
+            for role, value in operands.values.items()
+        ]
+        self._q, self._codes = q, Held(q.values.shape, q.values.dtype)
+        super().__init__(conversion, self._codes, raw_target=raw_target, carried=carried)
+        self.warnings = (*self.warnings, *operands.warnings)
+        self.names = ("values", *(quantized.name_of(value.role) for value in carried))
+
+    def _operands_in(self, sources: Sequence[Buffer]) -> Operands:
+        operands = Operands(self._with_carried(sources[1:]))
+        q = replace(self._q, values=self._codes.array_in(sources[0]))
+        self.warnings = (*self.warnings, *check_codes(q, self.conversion, operands))
+        return operands
 
 
 def _holds_weights(source: Conversion, held: Held | None, dtype: DType) -> bool:

@@ -119,7 +119,7 @@ class Convert(Work):
         return nbytes
 
     def run(self, sources: Sequence[Buffer], target: Buffer, backend: str) -> Outcome:
-        operands = self._operands or self._checked(self._with_carried(sources[1:]))
+        operands = self._operands_in(sources)
         out = np.ndarray(self.dst_shape, self.dst_dtype.numpy, target) if self._as_array else target
         is_aligned = out.flags.aligned
         result, outcome = execute(
@@ -139,6 +139,9 @@ class Convert(Work):
     def _as_array(self) -> bool:
         """Whether the target's bytes are those of the result as an array."""
         return not (self._raw_target and self.dst_dtype.bits == 4)
+
+    def _operands_in(self, sources: Sequence[Buffer]) -> Operands:
+        return self._operands or self._checked(self._with_carried(sources[1:]))
 
     def _with_carried(self, sources: Sequence[Buffer]) -> Values:
         values = dict(self._values)

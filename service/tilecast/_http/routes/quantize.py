@@ -10,8 +10,7 @@ from tilecast._engine.values import read_arguments
 from tilecast._errors import TilecastError
 from tilecast._executor.batch import Batch
 from tilecast._executor.items import Item, Span
-from tilecast._executor.quantizing import Quantize
-from tilecast._executor.work import Convert, Held
+from tilecast._executor.quantizing import Dequantize, Quantize
 from tilecast._files import stored
 from tilecast._formats import quantized
 from tilecast._formats.safetensors import Header
@@ -24,8 +23,7 @@ from tilecast._http.routes.transform import PARAMETERS, TENSOR_HEADERS, accepted
 from tilecast._http.schema import BINARY, WARNING_HEADER, problems
 from tilecast._http.single import open_single
 from tilecast._layouts.parse import parse_format
-from tilecast._planner.request import GivenValue, check_request
-from tilecast._quantization.dequantize import plan_dequantize
+from tilecast._planner.request import check_request
 from tilecast._quantization.schemes import SCHEMES, parse_scheme
 
 router = fastapi.APIRouter(tags=["Quantise"])
@@ -129,7 +127,7 @@ async def dequantize(http: fastapi.Request) -> fastapi.Response:
 
 def _plan_dequantize(
     header: Header, dst_dtype: str, dst_format: str | None, kind: str
-) -> tuple[Convert, tuple[Span, ...]]:
+) -> tuple[Dequantize, tuple[Span, ...]]:
     if stored.KEY in header.metadata and quantized.KEY in header.metadata:
         raise bad_parameter("body", "The file has been packed.", "Send it to /v1/unpack first.")
     # The data has not come yet. Pages that are never touched stand in for it, and cost nothing.
@@ -138,15 +136,6 @@ def _plan_dequantize(
     except OSError as error:
         detail = f"The system has no room for {header.nbytes} bytes."
         raise TilecastError("too_large", detail, component="memory", limit=None) from error
-    q = quantized.read(header, blank)
-    conversion, operands = plan_dequantize(q, dst_dtype, dst_format)
-    carried = [
-        GivenValue(role, value.dtype.name, value.bits.shape)
-        for role, value in operands.values.items()
-    ]
-    held = Held(q.values.shape, q.values.dtype)
-    work = Convert(conversion, held, raw_target=kind == RAW, carried=carried)
-    work.warnings = (*work.warnings, *operands.warnings)
+    work = Dequantize(quantized.read(header, blank), dst_dtype, dst_format, raw_target=kind == RAW)
     spans = {entry.name: Span(entry.start, entry.nbytes) for entry in header.entries}
-    names = ("values", *(quantized.name_of(value.role) for value in carried))
-    return work, tuple(spans[name] for name in names)
+    return work, tuple(spans[name] for name in work.names)
