@@ -117,6 +117,14 @@ def test_many_small_tensors_reserve_in_proportion():
         assert server.http.post("/v1/unpack", content=packed.content).status_code == 200
 
 
+def test_the_room_that_parsed_a_packed_files_records_goes_to_its_data():
+    tensors = {f"layer.{n}.w": np.zeros((2, 500), np.float32) for n in range(1000)}
+    with serving(memory_budget=13 * MB) as server:
+        body = safetensors.numpy.save(tensors)
+        packed = server.http.post("/v1/pack?src_format=ab&dst_format=ba", content=body)
+        assert server.http.post("/v1/unpack", content=packed.content).status_code == 200
+
+
 @pytest.mark.parametrize("requests", [0, 3])
 def test_a_round_starts_one_slice_and_one_more_for_each_request(requests):
     async def slices_in_each_round():

@@ -24,7 +24,8 @@ from tilecast_kernels.dtypes import DTYPES, DType
 
 # Six lists of this length still fit in the 8 KiB that proxies allow a request's first line.
 _MOST_NUMBERS_IN_QUERY = 32
-_CACHED_FORMS = 64
+_CACHED_FORMS = 256
+_CACHED_QUERIES = 64
 
 
 class Form(NamedTuple):
@@ -103,17 +104,23 @@ def _plan_form(
 ) -> Form:
     conversion = conversion_for_array(request, shape, own)
     source, result = conversion.transfer.src_storage, conversion.transfer.dst_storage
-    given = {**request.parameters, **dict(texts), "src_dtype": conversion.src.dtype}
+    settled: dict[str, Any] = {**dict(texts), "src_dtype": conversion.src.dtype, "backend": backend}
     # Integers may be words, bytes or nibbles of the source's dtype, which the server must see.
     dtype = DTYPES[own.name] if own.kind in "iu" else source.dtype
     is_cut_out = request.src_offset is not None or source.pitches is not None
     if is_cut_out:
-        given.update(src_shape=conversion.src.shape, src_offset=0)
+        settled.update(src_shape=conversion.src.shape, src_offset=0)
         dtype = dtype if dtype.itemsize == 1 else DTYPES["uint8"]
-    query = as_query({**given, "backend": backend})
+    query = _query_for(request, tuple(settled.items()))
     return Form(
         conversion, query, dtype, is_cut_out, result.array_shape, result.dtype, conversion.warnings
     )
+
+
+@functools.lru_cache(maxsize=_CACHED_QUERIES)
+def _query_for(request: Request, settled: tuple[tuple[str, Any], ...]) -> str:
+    """Tensors of many shapes share one, which takes longer to spell than each does to plan."""
+    return as_query({**request.parameters, **dict(settled)})
 
 
 def as_query(parameters: Mapping[str, Any]) -> str:

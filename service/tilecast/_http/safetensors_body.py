@@ -15,11 +15,12 @@ from tilecast._formats import foreign, npy, quantized, safetensors
 from tilecast._http.exchange import Exchange
 from tilecast._http.query import bad_parameter
 from tilecast._planner.request import Request
+from tilecast._shapes import Shape
 
 T = TypeVar("T")
 # Memory while JSON is parsed: each bracket, colon and comma brings an object or a slot for one,
 # and the text is held several times, at four bytes a character if any of it needs that.
-_MARKS = (b"{", b"[", b":", b",")
+_MARKS = "{[:,"
 _MEMORY_PER_MARK = 100
 _MEMORY_PER_ASCII_BYTE, _MEMORY_PER_OTHER_BYTE = 8, 20
 # And once it is planned, with the reply's header.
@@ -27,6 +28,7 @@ _MEMORY_PER_TENSOR = 1 << 10
 MEMORY_PER_PLAN = 1 << 14
 _INLINE_HEADER_BYTES = 1 << 15
 _TRAFFIC_PER_HEADER_BYTE = 128
+_CACHED_ENTRIES = 256
 
 
 async def receive_header(exchange: Exchange) -> safetensors.Header:
@@ -64,7 +66,7 @@ def _memory_to_parse(header: Buffer) -> int:
     text = header[safetensors.PREFIX_SIZE :].tobytes()
     narrow = text.isascii() and b"\\u" not in text
     per_byte = _MEMORY_PER_ASCII_BYTE if narrow else _MEMORY_PER_OTHER_BYTE
-    return header.size * per_byte + sum(map(text.count, _MARKS)) * _MEMORY_PER_MARK
+    return header.size * per_byte + sum(map(text.count, _MARKS.encode())) * _MEMORY_PER_MARK
 
 
 def own_metadata(header: safetensors.Header) -> dict[str, str]:
@@ -87,17 +89,30 @@ def own_metadata(header: safetensors.Header) -> dict[str, str]:
 
 
 def open_entry(request: Request, entry: safetensors.Entry) -> tuple[Conversion, Held | None]:
+    return _open(request, entry.code, entry.shape)
+
+
+@functools.lru_cache(maxsize=_CACHED_ENTRIES)
+def _open(request: Request, code: str, shape: Shape) -> tuple[Conversion, Held | None]:
     """F4 has two values to a byte, and so is held as raw bytes."""
-    dtype = parse_dtype(safetensors.DTYPE_NAMES[entry.code], "the tensor's dtype")
+    dtype = parse_dtype(safetensors.DTYPE_NAMES[code], "the tensor's dtype")
     if dtype.bits == 4 and request.src_offset is not None:
         detail = "src_offset counts bytes, and an F4 tensor has two values in each."
         raise bad_parameter("src_offset", detail, "Send the bytes as U8, and give src_dtype.")
-    held = None if dtype.bits == 4 else Held(entry.shape, dtype.numpy)
-    return conversion_for_array(request, entry.shape, dtype.numpy), held
+    held = None if dtype.bits == 4 else Held(shape, dtype.numpy)
+    return conversion_for_array(request, shape, dtype.numpy), held
 
 
 async def plan_tensors(exchange: Exchange, header: safetensors.Header, plan: Callable[[], T]) -> T:
-    return await exchange.offload(plan, len(header.entries) * ITEM_TRAFFIC)
+    """A packed file's records are let go once it is planned, which leaves their room for data."""
+
+    def plan_and_count() -> tuple[T, int]:
+        records = header.metadata.get(stored.KEY, "")
+        return plan(), sum(map(records.count, _MARKS))
+
+    planned, marks = await exchange.offload(plan_and_count, len(header.entries) * ITEM_TRAFFIC)
+    exchange.reservation.shrink_to(exchange.reservation.held - marks * _MEMORY_PER_MARK)
+    return planned
 
 
 async def receive_data(exchange: Exchange, header: safetensors.Header, batch: Batch) -> Buffer:
