@@ -9,12 +9,11 @@ import numpy as np
 from tilecast_kernels import numpy_backend
 from tilecast_kernels.casts.policy import move
 from tilecast_kernels.casts.scales import ScaleRule
-from tilecast_kernels.cutting import written_boxes
 from tilecast_kernels.llvm import groups
 from tilecast_kernels.llvm.blocking import plan_blocks
 from tilecast_kernels.llvm.jobs import Direct, Job, Pipeline, threads_for
 from tilecast_kernels.llvm.records import FIRST_OPERAND_STREAM, MAX_OPERANDS, SRC_STREAM
-from tilecast_kernels.llvm.tile_choice import data_covers, zero_cover
+from tilecast_kernels.llvm.tile_choice import data_covers, zero_covers
 from tilecast_kernels.nest import Bound, Loop, Nest
 from tilecast_kernels.program import Step, StepRunner
 
@@ -76,11 +75,11 @@ def _jobs(step: Step) -> Iterator[Job | _FindingInParts]:
         if nest.holds_data:
             yield Direct(data_covers(nest, cast, nest.dst_strides), threads)
     else:
-        if nest.writes_zeros:
-            boxes = written_boxes(nest)
-            yield Direct((zero_cover(box, nest.dst_strides, cast) for box in boxes), threads)
-        if nest.holds_data:
-            yield Direct(data_covers(nest, cast, nest.dst_strides), threads)
+        data = list(data_covers(nest, cast, nest.dst_strides))
+        if nest.writes_zeros and (padding := list(zero_covers(nest, cast, data))):
+            yield Direct(padding, threads)
+        if data:
+            yield Direct(data, threads)
 
 
 def _traffic(step: Step) -> int:

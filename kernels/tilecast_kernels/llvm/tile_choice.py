@@ -3,9 +3,10 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from tilecast_kernels.arithmetic import floor_power_of_two
+from tilecast_kernels.arithmetic import ceil_div, floor_power_of_two
 from tilecast_kernels.casts.policy import Cast, move
-from tilecast_kernels.cutting import Box, data_boxes
+from tilecast_kernels.cutting import Box, data_boxes, written_boxes
+from tilecast_kernels.llvm.records import LINE_BYTES
 from tilecast_kernels.llvm.tile_code import LANE_BYTES, VECTOR_BYTES, Fill, Runs
 from tilecast_kernels.llvm.transpose_choice import (
     LIGHT_CAST,
@@ -37,7 +38,31 @@ def data_covers(nest: Nest, cast: Cast, dst_strides: Sequence[int]) -> Iterator[
         yield Cover(cast, spans, start, choice)
 
 
-def zero_cover(box: Box, dst_strides: Sequence[int], cast: Cast) -> Cover:
+def zero_covers(nest: Nest, cast: Cast, data: Sequence[Cover]) -> Iterator[Cover]:
+    """All the padding, and maybe more, unless the tiles of the `data` write all of it."""
+    boxes = list(written_boxes(nest))
+    if sum(box.size for box in boxes) == sum(cover.written_size for cover in data):
+        return
+    if nest.holds_data:
+        padded = [number for number, bound in enumerate(nest.bounds) if bound.valid < bound.written]
+        boxes = [_from_padding_on(nest, box, number) for number in padded for box in boxes]
+    yield from (_zero_cover(box, nest.dst_strides, cast) for box in boxes if box.size)
+
+
+def _from_padding_on(nest: Nest, box: Box, bound: int) -> Box:
+    """Without the first steps of the bound's top digit, which hold only data."""
+    units = nest.units(bound)
+    top = units.index(max(units))
+    if nest.loops[top].dst_stride < LINE_BYTES:  # One long run is zeroed sooner than many slivers.
+        return box
+    steps_past_data = ceil_div(box.reach(units)[1] + 1 - nest.bounds[bound].valid, units[top])
+    starts, extents = list(box.starts), list(box.extents)
+    extents[top] = max(0, min(extents[top], steps_past_data))
+    starts[top] += box.extents[top] - extents[top]
+    return Box(tuple(starts), tuple(extents))
+
+
+def _zero_cover(box: Box, dst_strides: Sequence[int], cast: Cast) -> Cover:
     spans: list[Span] = []
     for stride, extent in sorted(zip(dst_strides, box.extents, strict=True)):
         if spans and stride == spans[-1].dst * spans[-1].extent:
@@ -97,7 +122,7 @@ def _neighbouring_runs(run: Span, across: Span, is_cell: bool, cast: Cast) -> Ch
     most = min(VECTOR_BYTES // (narrow * run.extent), _MAX_TILE_BYTES // pitch_bytes)
     count = floor_power_of_two(min(most, across.extent))
     shape = Runs(run.extent, run.src, count, across.src, across.dst)
-    return Choice(shape, {run: run.extent, across: count})
+    return Choice(shape, {run: run.extent, across: count}, padded={run: run.written})
 
 
 def _gathered_runs(run: Span, length: int, outer: list[Span], cast: Cast) -> Choice | None:

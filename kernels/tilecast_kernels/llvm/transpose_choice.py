@@ -81,7 +81,8 @@ def choose_transpose(spans: list[Span], run: Span | None, cast: Cast, read_slack
         matrix.cols, lambda span: (-span.dst if span in backward else span.dst) * cast.dst.itemsize
     )
     takes = {**({run: run.extent} if run else {}), **matrix.cols, **matrix.rows}
-    return Choice(shape, takes, row_offsets + col_offsets, backward)
+    padded = {row: written_rows} if row and written_rows > rows else {}
+    return Choice(shape, takes, row_offsets + col_offsets, backward, padded)
 
 
 def _as_cells(spans: list[Span], cell: int) -> _Loops:

@@ -41,6 +41,7 @@ class Choice(NamedTuple):
     takes: Mapping[Span, int]  # How much of each loop one tile holds, the fastest first.
     offsets: Sequence[int] = ()  # In bytes.
     backward: Collection[Span] = ()  # The loops that must be turned round for it.
+    padded: Mapping[Span, int] = {}  # How far it writes a loop that it fills up with zeros.
     updates_operands: bool = False
 
 
@@ -51,6 +52,10 @@ class Cover(NamedTuple):
     spans: Sequence[Span]
     start: Sequence[int]
     choice: Choice
+
+    @property
+    def written_size(self) -> int:
+        return math.prod(self.choice.padded.get(span, span.extent) for span in self.spans)
 
 
 def grid(steps: Iterable[Iterable[int]]) -> list[int]:
