@@ -24,27 +24,41 @@ from tilecast_kernels.llvm.scalar_ir import PREFETCH, PREFETCH_DECLARATION
 from tilecast_kernels.llvm.vector_ir import PADDING, Spread, Vector, VectorCode, unspread
 
 _WORD_BYTES = ctypes.sizeof(Word)
+# In both loops the last tile ends where the strip does, so it may overlap the one before.
 _STRIP = """
+declare i64 @llvm.smin.i64(i64, i64)
 define void @kernel(
   ptr %walk, ptr %strip, ptr %along, i64 %along_length, ptr %across, i64 %across_length
 ) nounwind {{
 entry:
   {lines[0]}
+  %along_last = sub i64 %along_length, {along_take}
+  %across_last = sub i64 %across_length, {across_take}
   br label %row
 row:
-  %across_done = phi i64 [ 0, %entry ], [ %across_next, %row_end ]
+  %rows_done = phi i64 [ 0, %entry ], [ %across_next, %row_end ]
+  %across_index = call i64 @llvm.smin.i64(i64 %rows_done, i64 %across_last)
   {lines[1]}
+  br label %tiles
+tiles:
+  %tiles_done = phi i64 [ 0, %row ], [ %along_next, %tiles_end ]
+  %along_index = call i64 @llvm.smin.i64(i64 %tiles_done, i64 %along_last)
+  {lines[2]}
   br label %tile
 tile:
-  %along_done = phi i64 [ 0, %row ], [ %along_next, %tile_end ]
-  {lines[2]}
+  %tile_index = phi i64 [ %along_index, %tiles ], [ %along_next, %tile_end ]
+  {pointers}
+  {lines[3]}
   br label %tile_end
 tile_end:
-  %along_next = add i64 %along_done, {along_take}
-  %more_tiles = icmp slt i64 %along_next, %along_length
-  br i1 %more_tiles, label %tile, label %row_end
+  %along_next = add i64 %tile_index, {along_take}
+  %another_fits = icmp sle i64 %along_next, %along_last
+  br i1 %another_fits, label %tile, label %tiles_end
+tiles_end:
+  %has_rest = icmp slt i64 %along_next, %along_length
+  br i1 %has_rest, label %tiles, label %row_end
 row_end:
-  %across_next = add i64 %across_done, {across_take}
+  %across_next = add i64 %across_index, {across_take}
   %more_rows = icmp slt i64 %across_next, %across_length
   br i1 %more_rows, label %row, label %exit
 exit:
@@ -90,25 +104,24 @@ class TileWriter(VectorCode):
     """An `entry` numbers one of the walk's `offsets`; None stands for the tile's own start."""
 
     def __init__(self, tile: Tile, target: Target) -> None:
-        super().__init__({**dict.fromkeys(_ARGUMENTS, 0), "%across_done": 1, "%along_done": 2})
+        indices = {"%across_index": 1, "%along_index": 2, "%tile_index": 3}
+        super().__init__({**dict.fromkeys(_ARGUMENTS, 0), **indices})
+        self._pointers: dict[int, str] = {}  # Of the streams that move from tile to tile.
         self._tile = tile
         self.cast, self.codec = tile.cast, codec_for(target)
 
     def source(self) -> str:
         takes = {"along_take": self._take("%along"), "across_take": self._take("%across")}
-        strip = _STRIP.format(lines=["\n".join(lines) for lines in self.lines], **takes)
+        lines = ["\n".join(section) for section in self.lines]
+        strip = _STRIP.format(lines=lines, pointers="\n".join(self._pointers.values()), **takes)
         return "\n".join([*sorted(self.declarations), strip])
 
     def _take(self, level: str) -> str:
         return self._word(level, Level.tile_take.offset)
 
-    def _moved(self, address: str, level: str, stream: int) -> str:
-        """The last tile ends where the strip does, so it may overlap the one before."""
-        last = self.emit(f"sub i64 {level}_length, {self._take(level)}")
-        is_past = self.emit(f"icmp sgt i64 {level}_done, {last}")
-        index = self.emit(f"select i1 {is_past}, i64 {last}, i64 {level}_done")
+    def _times_stride(self, count: str, level: str, stream: int) -> str:
         stride = self._word(level, Level.stride.offset + stream * _WORD_BYTES)
-        return self._plus(address, self.emit(f"mul i64 {index}, {stride}"))
+        return self.emit(f"mul i64 {count}, {stride}")
 
     def _plus(self, address: str, nbytes: int | str) -> str:
         return self.emit(f"getelementptr i8, ptr {address}, i64 {nbytes}") if nbytes else address
@@ -117,9 +130,18 @@ class TileWriter(VectorCode):
         return self.emit(f"load {type_}, ptr {self._plus(address, nbytes)}")
 
     def _stream(self, stream: int, along: bool = True, across: bool = True) -> str:
+        """The address of the present tile in a stream that moves in these directions."""
         address = self._word("%strip", Strip.position.offset + stream * _WORD_BYTES, "ptr")
-        address = self._moved(address, "%across", stream) if across else address
-        return self._moved(address, "%along", stream) if along else address
+        if across:
+            address = self._plus(address, self._times_stride("%across_index", "%across", stream))
+        if not along:
+            return address
+        name = f"%stream{stream}"
+        first = self._plus(address, self._times_stride("%along_index", "%along", stream))
+        following = self._plus(name, self._times_stride(self._take("%along"), "%along", stream))
+        self._pointers[stream] = f"{name} = phi ptr [ {first}, %tiles ], [ {following}, %tile_end ]"
+        # Else LLVM would step a pointer of its own for every row, and run out of registers.
+        return self.emit(f"freeze ptr {name}")
 
     def _at_entry(self, address: str, entry: int | None, table: int = Walk.offsets.offset) -> str:
         if entry is None:
