@@ -16,7 +16,7 @@ from tilecast_kernels.program import Step
 
 Table = NDArray[np.int64]
 # Bytes read plus written. Blocks are as small as long runs allow, to stay near the first cache.
-SMALL_BLOCK_BYTES = 16 << 10
+SMALL_BLOCK_BYTES = 24 << 10
 LARGE_BLOCK_BYTES = 256 << 10
 _MAX_BLOCK_BYTES = 1 << 20  # Only whole groups or cells make a block so large.
 # Blocks follow each other in source order, so a short read run is soon continued.

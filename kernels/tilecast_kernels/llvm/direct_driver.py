@@ -29,12 +29,17 @@ class Walker:
             code.leave_if(left.value < in_walk)
             left.value -= in_walk
             self._next_walk.value += ctypes.sizeof(Walk)
-        self._enter_next_walk(left.value)
+        walk = self._enter_next_walk()
+        self._strips_left.value -= left.value
+        with code.counting(0, walk.level_count) as number:
+            level = Record(Level, walk.levels, number)
+            self._move(number, level, (left.value % level.count * level.take).at_most(level.last))
+            left.value //= level.count
 
     def run_strip(self) -> None:
         code = self._code
         with code.when(self._strips_left.value.equals(0)):
-            self._enter_next_walk(code.lift(0))
+            self._enter_next_walk()
         walk = Record(Walk, self._walk.value)
         arguments = [walk.address, self._strip.address]
         for number in (walk.along, walk.across):
@@ -51,29 +56,27 @@ class Walker:
     def _index(self, level: Value) -> Variable:
         return Variable((self._indices + level * ctypes.sizeof(Word)).pointer())
 
-    def _enter_next_walk(self, strip: Value) -> None:
+    def _enter_next_walk(self) -> Record:
         walk = Record(Walk, self._next_walk.value)
         self._walk.value = walk.address
         self._next_walk.value += ctypes.sizeof(Walk)
-        self._strips_left.value = walk.strip_count - strip
+        self._strips_left.value = walk.strip_count
         self._position.value = self._origin + walk.start
-        digits = self._code.variable(strip)
         with self._code.counting(0, walk.level_count) as number:
-            level = Record(Level, walk.levels, number)
-            index = (digits.value % level.count * level.take).at_most(level.last)
-            digits.value //= level.count
-            self._index(number).value = index
-            self._position.value += level.stride * index.in_every_stream()
+            self._index(number).value = self._code.lift(0)
+        return walk
 
     def _advance(self, walk: Record) -> None:
         """As an odometer does: a level that is at its end starts again, and the next moves on."""
         with self._code.counting(0, walk.level_count) as number:
-            level, index = Record(Level, walk.levels, number), self._index(number)
-            step = level.take.at_most(level.last - index.value)
-            change = step.unless(step.equals(0), -index.value)
-            index.value += change
-            self._position.value += level.stride * change.in_every_stream()
+            level, index = Record(Level, walk.levels, number), self._index(number).value
+            step = level.take.at_most(level.last - index)
+            self._move(number, level, step.unless(step.equals(0), -index))
             self._code.leave_if(step > 0)
+
+    def _move(self, number: Value, level: Record, change: Value) -> None:
+        self._index(number).value += change
+        self._position.value += level.stride * change.in_every_stream()
 
 
 def source() -> str:

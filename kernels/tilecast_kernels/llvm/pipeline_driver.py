@@ -87,6 +87,7 @@ class _Claims:
         into.position.value = self._origin + claim.start + block.start
         into.kind_address.value = block.kind
         self._blocks_taken.value += 1
+        code.prefetch(block.address + 2 * ctypes.sizeof(Block), to_first_cache=True)
 
 
 class _Pace:

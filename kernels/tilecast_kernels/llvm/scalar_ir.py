@@ -12,13 +12,17 @@ from tilecast_kernels.llvm.records import LINE_BYTES, STREAMS, Position
 
 WORD, FLAG, POSITION = "i64", "i1", f"<{STREAMS} x i64>"
 _LINE = f"<{LINE_BYTES // 8} x i64>"
-PREFETCH = "call void @llvm.prefetch.p0({}, i32 0, i32 2, i32 1)"  # To the second cache.
 PREFETCH_DECLARATION = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
 _DECLARATIONS = """
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 !0 = !{ i32 1 }
 """
+
+
+def prefetch(pointer: str, to_first_cache: bool = False) -> str:
+    """The instruction. Data in bulk goes only as far as the second cache."""
+    return f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 {3 if to_first_cache else 2}, i32 1)"
 
 
 class Value:
@@ -209,8 +213,8 @@ class Function:
         """The number at an address that all threads share, which then counts up by one."""
         return self.emit(WORD, f"atomicrmw add {counter.pointer()}, i64 1 monotonic")
 
-    def prefetch(self, address: Value) -> None:
-        self.do(PREFETCH.format(address.pointer()))
+    def prefetch(self, address: Value, to_first_cache: bool = False) -> None:
+        self.do(prefetch(str(address.pointer()), to_first_cache))
 
     def copy(self, to: Value, source: Value, nbytes: Value | int) -> None:
         arguments = f"{to.pointer()}, {source.pointer()}, {self.lift(nbytes)}"

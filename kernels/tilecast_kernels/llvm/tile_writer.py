@@ -20,7 +20,7 @@ from tilecast_kernels.llvm.records import (
     Walk,
     Word,
 )
-from tilecast_kernels.llvm.scalar_ir import PREFETCH, PREFETCH_DECLARATION
+from tilecast_kernels.llvm.scalar_ir import PREFETCH_DECLARATION, prefetch
 from tilecast_kernels.llvm.vector_ir import PADDING, Spread, Vector, VectorCode, unspread
 
 _WORD_BYTES = ctypes.sizeof(Word)
@@ -60,7 +60,7 @@ tiles_end:
 row_end:
   %across_next = add i64 %across_index, {across_take}
   %more_rows = icmp slt i64 %across_next, %across_length
-  br i1 %more_rows, label %row, label %exit
+  br i1 {more_rows}, label %row, label %exit
 exit:
   ret void
 }}
@@ -93,6 +93,7 @@ class Tile(NamedTuple):
     cast: Cast
     takes: tuple[int, ...] = ()
     operands: tuple[Access, ...] = ()
+    has_rows: bool = True  # Whether a strip may hold more than one row of tiles.
 
     def source(self, target: Target) -> str:
         writer = TileWriter(self, target)
@@ -113,7 +114,7 @@ class TileWriter(VectorCode):
     def source(self) -> str:
         takes = {"along_take": self._take("%along"), "across_take": self._take("%across")}
         lines = ["\n".join(section) for section in self.lines]
-        strip = _STRIP.format(lines=lines, pointers="\n".join(self._pointers.values()), **takes)
+        strip = _STRIP.format(lines=lines, pointers="\n".join(self._pointers.values()), more_rows="%more_rows" if self._tile.has_rows else "false", **takes)
         return "\n".join([*sorted(self.declarations), strip])
 
     def _take(self, level: str) -> str:
@@ -132,7 +133,7 @@ class TileWriter(VectorCode):
     def _stream(self, stream: int, along: bool = True, across: bool = True) -> str:
         """The address of the present tile in a stream that moves in these directions."""
         address = self._word("%strip", Strip.position.offset + stream * _WORD_BYTES, "ptr")
-        if across:
+        if across and self._tile.has_rows:
             address = self._plus(address, self._times_stride("%across_index", "%across", stream))
         if not along:
             return address
@@ -190,7 +191,7 @@ class TileWriter(VectorCode):
         first, end = (place * self.cast.src.itemsize for place in (min(places), max(places) + 1))
         self.declarations.add(PREFETCH_DECLARATION)
         for byte in reversed(range(end - 1, first - 1, -LINE_BYTES)):
-            self.body.append(PREFETCH.format(f"ptr {self._plus(ahead, byte)}"))
+            self.body.append(prefetch(f"ptr {self._plus(ahead, byte)}"))
 
     def store(self, vector: Vector, entry: int | None, start: int = 0) -> None:
         address = self._at_entry(self._stream(DST_STREAM), entry)

@@ -86,6 +86,7 @@ def make_walk(cover: Cover, tables: Tables, compile_tile: Callable[[Tile], int])
     along = max(spans, key=fitness)
     levels, across = _levels(spans, choice.takes, along, sizes)
     tile, operand_offsets = _tile(cast, choice, along, across)
+    tile = tile._replace(has_rows=levels[across].take > levels[across].tile_take)
     return Walk(
         tile=compile_tile(tile),
         offsets=tables.numbers(choice.offsets),
