@@ -114,7 +114,12 @@ class TileWriter(VectorCode):
     def source(self) -> str:
         takes = {"along_take": self._take("%along"), "across_take": self._take("%across")}
         lines = ["\n".join(section) for section in self.lines]
-        strip = _STRIP.format(lines=lines, pointers="\n".join(self._pointers.values()), more_rows="%more_rows" if self._tile.has_rows else "false", **takes)
+        strip = _STRIP.format(
+            lines=lines,
+            pointers="\n".join(self._pointers.values()),
+            more_rows="%more_rows" if self._tile.has_rows else "false",
+            **takes,
+        )
         return "\n".join([*sorted(self.declarations), strip])
 
     def _take(self, level: str) -> str:

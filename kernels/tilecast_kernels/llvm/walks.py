@@ -85,8 +85,8 @@ def make_walk(cover: Cover, tables: Tables, compile_tile: Callable[[Tile], int])
 
     along = max(spans, key=fitness)
     levels, across = _levels(spans, choice.takes, along, sizes)
-    tile, operand_offsets = _tile(cast, choice, along, across)
-    tile = tile._replace(has_rows=levels[across].take > levels[across].tile_take)
+    has_rows = levels[across].take > levels[across].tile_take
+    tile, operand_offsets = _tile(cast, choice, along, across if has_rows else None)
     return Walk(
         tile=compile_tile(tile),
         offsets=tables.numbers(choice.offsets),
@@ -132,22 +132,22 @@ def _levels(
     levels = {}
     for span in sorted(spans, key=shortest_step):
         tile_take, take = takes.get(span, 1), strip_takes.get(span, 1)
-        count, is_in_strip = ceil_div(span.extent, take), span in (along, across)
-        if count > 1 or is_in_strip:
+        count = ceil_div(span.extent, take)
+        if count > 1 or span in (along, across):
             levels[span] = Level(
                 extent=span.extent,
                 tile_take=tile_take,
                 take=take,
-                # A strip's own loops can stop short. Another ends with a step that overlaps.
-                last=(count - 1) * take if is_in_strip else span.extent - take,
+                # A strip of several tiles can stop short. One tile overlaps the one before.
+                last=(count - 1) * take if take > tile_take else span.extent - take,
                 count=count,
                 stride=_in_bytes(span.strides, sizes),
             )
     return levels, across
 
 
-def _tile(cast: Cast, choice: Choice, along: Span, across: Span) -> tuple[Tile, list[int]]:
-    """The tile, and the offsets of its operands' rows."""
+def _tile(cast: Cast, choice: Choice, along: Span, across: Span | None) -> tuple[Tile, list[int]]:
+    """The tile, and the offsets of its operands' rows. A strip of one row has no `across`."""
     takes = dict(choice.takes)
     while takes and not any(next(reversed(takes)).operands):
         takes.popitem()  # So that more shapes share a tile.
@@ -160,11 +160,12 @@ def _tile(cast: Cast, choice: Choice, along: Span, across: Span) -> tuple[Tile, 
                 row_length=row_length,
                 first_entry=len(offsets) if len(rows) > 1 else None,
                 moves_along=choice.updates_operands or along.operands[number] != 0,
-                moves_across=across.operands[number] != 0,
+                moves_across=across is not None and across.operands[number] != 0,
             )
         )
         offsets += [row * term.dtype.itemsize for row in rows]
-    return Tile(choice.shape, cast, tuple(takes.values()), tuple(accesses)), offsets
+    has_rows = across is not None
+    return Tile(choice.shape, cast, tuple(takes.values()), tuple(accesses), has_rows), offsets
 
 
 def operand_slots(takes: Mapping[Span, int], number: int) -> tuple[tuple[int, ...], int, list[int]]:
