@@ -121,6 +121,15 @@ def test_an_offset_may_leave_the_values_unaligned(server):
     assert reply.content == values.astype(np.float64).tobytes()
 
 
+def test_an_offset_into_a_npy_must_say_where_it_counts_from(server):
+    body = npy_of(np.arange(200, dtype=np.uint8))
+    query = {"src_dtype": "uint8", "src_shape": 2, "src_offset": len(body) - 200}
+    refusal = problem(server.transform(body, **query), 422, "invalid_request")
+    assert refusal["parameter"] == "body_format"
+    assert server.transform(body, **query, body_format="raw").content == bytes([0, 1])
+    assert loaded(server.transform(body, **query, body_format="npy")).tolist() == [128, 129]
+
+
 def test_a_result_with_gaps_travels_flat(server):
     query = {"src_format": "NHWC", "dst_format": "NHWC:w_stride=16"}
     reply = server.transform(npy_of(FRAME), **query)

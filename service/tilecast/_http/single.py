@@ -43,6 +43,12 @@ async def open_single(exchange: Exchange, request: Request, body_format: str | N
     if body_format == "safetensors":
         return await _open_safetensors(exchange, request)
     opening = b"" if body_format else await exchange.body.peek(foreign.PREFIX_SIZE)
+    if request.src_offset and npy.is_npy(opening):
+        raise bad_parameter(
+            "body_format",
+            "The body is a .npy file, so src_offset could count from its start or from its data.",
+            "Add body_format=raw to count from the start, or body_format=npy from the data.",
+        )
     if body_format == "npy" or npy.is_npy(opening):
         return await _open_npy(exchange, request)
     return _open_raw(exchange, request, opening)
