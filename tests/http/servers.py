@@ -11,8 +11,10 @@ import threading
 import time
 
 import httpx2
+import pytest
 import uvicorn
 
+import tilecast
 from tilecast._http.app import create_app
 from tilecast._http.listening import listen
 from tilecast._http.server import Server
@@ -106,6 +108,12 @@ def problem(reply, status, code):
     assert (document["status"], document["code"]) == (status, code), document
     assert all(document[key] for key in ("type", "title", "detail", "component", "operation"))
     return document
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(tilecast.TilecastError) as caught:
+        call(*arguments, **options)
+    return caught.value
 
 
 class Upload:

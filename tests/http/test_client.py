@@ -15,7 +15,7 @@ import pytest
 
 import tilecast
 from tests.http.proxies import forwarding
-from tests.http.servers import serving
+from tests.http.servers import refusal, serving
 from tilecast._client import transport
 from tilecast._errors import to_problem
 
@@ -27,12 +27,6 @@ NHWC = X.transpose(0, 2, 3, 1)
 def client(server):
     with tilecast.Client(server.url) as client:
         yield client
-
-
-def refusal(call, *arguments, **options):
-    with pytest.raises(tilecast.TilecastError) as caught:
-        call(*arguments, **options)
-    return caught.value
 
 
 @pytest.mark.parametrize("name", ["transform", "plan", "supports", "quantize", "dequantize"])

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 import tilecast
-from tests.http.servers import serving
+from tests.http.servers import refusal, serving
 from tests.support import schemes
 from tests.support.jobs import in_pairs, jobs, noise, scaled
 from tests.support.transfers import assert_same_bits, poisoned_like
@@ -25,12 +25,6 @@ ORDER_IGNORED = {"src_format": "ba", "dst_format": "FRACTAL_NZ"}
 def client(server):
     with tilecast.Client(server.url) as client:
         yield client
-
-
-def refusal(call, *arguments, **options):
-    with pytest.raises(tilecast.TilecastError) as caught:
-        call(*arguments, **options)
-    return caught.value
 
 
 def said(call, *arguments, **options):

@@ -223,10 +223,8 @@ INT4 = {**RECORD, "scheme": "int4_group:group=2"}
 
 def test_pairs_of_int4_that_are_labelled_int8_are_refused(server):
     body = file_of({**ARRAYS, "values": np.int8([[0x21, 0x43]])}, INT4)
-    assert (
-        "view the array as uint8"
-        in problem(dequantize(server, body), 422, "invalid_request")["hint"]
-    )
+    refusal = problem(dequantize(server, body), 422, "invalid_request")
+    assert "view the array as uint8" in refusal["hint"]
     assert real_values(server, file_of(ARRAYS, INT4)).tolist() == [[0.5, -1]]
 
 

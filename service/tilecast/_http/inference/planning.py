@@ -1,6 +1,5 @@
 """From an inference request to a batch."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from tilecast._executor.work import Convert, Held
 from tilecast._http.exchange import Exchange
 from tilecast._http.inference import values
 from tilecast._http.inference.documents import InferRequest, Input, RequestedOutput, SharedMemory
+from tilecast._http.inference.overlaps import check_overlaps
 from tilecast._http.query import VOCABULARY, bad_parameter, check_names
 from tilecast._planner.parameters import check_choice
 from tilecast._planner.request import Request, check_request
@@ -93,7 +93,7 @@ class _Planner:
             )
             for each in outputs
         ]
-        _check_overlaps(dict(zip(places, sources, strict=True)), items)
+        check_overlaps(dict(zip(places, sources, strict=True)), items)
         batch = Batch(items, backend, self._body_nbytes)
         return Inference(batch, outputs, self._binary_nbytes, list(self._regions.values()))
 
@@ -213,39 +213,3 @@ def check_size(claim: str, expected: int, actual: int, what: str = "input") -> N
             expected=expected,
             actual=actual,
         )
-
-
-class _Use(NamedTuple):
-    memory: tuple[int, int]
-    start: int
-    stop: int
-    name: str
-    item: Item | None  # None for an input.
-
-
-def _check_overlaps(sources: dict[str, Span], items: list[Item]) -> None:
-    """Inputs may share bytes, but an output shares them with nothing, under any region's name."""
-    spans = itertools.chain(
-        ((span, name, None) for name, span in sources.items()),
-        ((item.target, item.name or "", item) for item in items),
-    )
-    uses = [
-        _Use(span.region.identity, span.position, span.position + span.nbytes, name, item)
-        for span, name, item in spans
-        if span.region and span.nbytes
-    ]
-    uses.sort(key=lambda use: (use.memory, use.start))
-    for _, group in itertools.groupby(uses, lambda use: use.memory):
-        # While nothing has clashed, an output that a use overlaps is the one that reaches furthest.
-        furthest = next(group)
-        for use in group:  # noqa: B031
-            output, other = (use, furthest) if use.item else (furthest, use)
-            if use.start < furthest.stop and output.item:
-                error = bad_parameter(
-                    "shared_memory_offset",
-                    f"In shared memory, the output {quote(output.name)} overlaps the "
-                    f"{'output' if other.item else 'input'} {quote(other.name)}.",
-                    "Give each output bytes of its own: nothing is converted in place.",
-                )
-                raise with_context(error, tensor=output.name, index=output.item.place)
-            furthest = max(furthest, use, key=lambda use: use.stop)
