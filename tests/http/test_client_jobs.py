@@ -180,6 +180,13 @@ def test_like_tensors_are_joined_only_where_that_changes_nothing(client, shape, 
     assert (results[0].base is not None and results[0].base is results[8].base) == is_joined
 
 
+def test_small_tensors_with_large_results_are_not_joined_past_a_requests_size():
+    tensors = [np.full((1, 1, 64, 64), n, np.uint8) for n in range(160)]
+    with serving(max_tensor_bytes=32 << 20) as server, tilecast.Client(server.url) as client:
+        results = client.transform_many(tensors, "NCHW", "nChw16c", dst_dtype="float32")
+    assert [result[0, 0, 63, 63, :2].tolist() for result in results] == [[n, 0] for n in range(160)]
+
+
 def test_a_refusal_names_one_of_many_like_tensors(client):
     tensors = [X * (n == 11) * 2 for n in range(20)]
     assert refusal(client.transform_many, tensors, dst_dtype="int8", overflow="error").index == 11

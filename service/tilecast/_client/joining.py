@@ -22,11 +22,15 @@ def joined_jobs(order: Order, tensors: Mapping[int, Any]) -> Iterator[tuple[list
         if type(tensor) is np.ndarray and tensor.ndim and 0 < tensor.nbytes <= _SMALL_BYTES:
             alike.setdefault((tensor.shape, tensor.dtype), []).append(place)
     for (shape, dtype), places in alike.items():
-        most = _JOINED_BYTES // tensors[places[0]].nbytes
-        for start in range(0, len(places) - _LEAST_JOINED + 1, most):
-            run = places[start : start + most]
-            with contextlib.suppress(TilecastError):  # Each is then planned, or refused, alone.
-                one = order.form_for(shape, dtype)
+        if len(places) < _LEAST_JOINED:
+            continue
+        with contextlib.suppress(TilecastError):  # Each is then planned, or refused, alone.
+            one = order.form_for(shape, dtype)
+            most = _JOINED_BYTES // max(tensors[places[0]].nbytes, one.conversion.dst.nbytes or 0)
+            if most < _LEAST_JOINED:
+                continue
+            for start in range(0, len(places) - _LEAST_JOINED + 1, most):
+                run = places[start : start + most]
                 if _is_repeated(one, order.form_for((len(run) * shape[0], *shape[1:]), dtype)):
                     job = order.job_for(np.concatenate([tensors[place] for place in run]))
                     yield run, job._replace(form=job.form._replace(warnings=one.warnings))
