@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
+# Tests and benchmarks start hundreds of processes, which would each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 # CUDA 13 needs driver 580 or later, and CUDA 12 needs 525.
 DRIVER := $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -m1 -o '^[0-9]*')
 CUDA := $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || { [ $(DRIVER) -ge 525 ] && echo cuda12; }))
@@ -21,7 +24,7 @@ FLOOR_TESTS := tests/deploy/test_smoke.py tests/engine/test_cases.py tests/engin
 	tests/engine/test_casts.py tests/commands/test_dumps.py tests/http/test_routes.py
 
 .PHONY: serve test test-all test-extended test-floors test-container lint
-.PHONY: bench bench-http bench-pack soak
+.PHONY: bench bench-http bench-pack bench-folders soak
 
 serve: $(VENV)/.has-$(or $(CUDA),cpu)
 	$(BIN)/tilecast serve $(ARGS)
@@ -61,6 +64,9 @@ bench-http: $(VENV)/.has-bench
 
 bench-pack: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.pack $(ARGS)
+
+bench-folders: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.folders $(ARGS)
 
 soak: $(VENV)/.has-test
 	$(BIN)/python -m benchmarks.soak $(ARGS)
