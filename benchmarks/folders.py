@@ -22,11 +22,11 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import tilecast
+from benchmarks.pack import TRANSFORMER
 from benchmarks.targets import verdict
 
 TILECAST = [sys.executable, "-m", "tilecast"]
 LAYER = (1, 24, 14, 14)
-TRANSFORMER = [(4096, 4096)] * 4 + [(11008, 4096)] * 2 + [(4096, 11008)]
 PACKED = "--src-dtype float16 --src-format NC1HWC0 --dst-format NCHW"
 PACKING = "--src-format NCHW --dst-format NC1HWC0 --dst-dtype float16"
 # The words for one file, those for a folder, and the folder's exit status.

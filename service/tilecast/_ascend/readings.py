@@ -76,10 +76,6 @@ def dump_readings(tensor: Tensor, request: Request) -> list[Reading]:
     return readings(source, tensor.original.shape, tensor.original.format)
 
 
-def without_ones(shape: Shape) -> Shape:
-    return tuple(extent for extent in shape if extent != 1)
-
-
 def _candidates(
     layout: Layout, plain: Shape, order: str | None
 ) -> Iterator[list[tuple[str, Shape]]]:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from tilecast._ascend.dump import DumpTensor
-from tilecast._ascend.readings import Reading, ambiguity, dump_readings, without_ones
+from tilecast._ascend.readings import Reading, ambiguity, dump_readings
 from tilecast._ascend.schema import LATER_LAYOUTS
 from tilecast._dtypes import packed_nbytes
 from tilecast._errors import TilecastError, invalid_parameter
@@ -14,7 +14,7 @@ from tilecast._layouts.catalogue import COMMON_ORDERS
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request
 from tilecast._planner.transfer import Descriptor
-from tilecast._shapes import Shape, shape_mismatch, show_shape
+from tilecast._shapes import Shape, shape_mismatch, show_shape, squeezed
 from tilecast_kernels.arithmetic import round_up
 from tilecast_kernels.dtypes import DTYPES
 
@@ -33,7 +33,7 @@ def in_original_rank(result: Tensor, tensor: DumpTensor) -> Tensor:
     original = tensor.original.shape
     if original is None or result.shape is None or original == result.shape:
         return result
-    if without_ones(original) != without_ones(result.shape):
+    if squeezed(original) != squeezed(result.shape):
         return result
     return dataclasses.replace(result, format="ND", shape=original, logical_shape=original)
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from tilecast._ascend.dump import DumpTensor
-from tilecast._ascend.readings import Reading, ambiguity, dump_readings, readings, without_ones
+from tilecast._ascend.readings import Reading, ambiguity, dump_readings, readings
 from tilecast._compare.sources import FileSource
 from tilecast._compare.subject import Subject
 from tilecast._engine.conversion import Conversion, conversion_for
@@ -16,7 +16,7 @@ from tilecast._layouts.model import Gaps
 from tilecast._layouts.parse import parse_format
 from tilecast._planner.request import Request
 from tilecast._planner.transfer import Descriptor
-from tilecast._shapes import Shape, shape_mismatch, show_shape
+from tilecast._shapes import Shape, shape_mismatch, show_shape, squeezed
 
 
 def described(actual: Subject, golden: Subject) -> tuple[Subject, Subject]:
@@ -166,7 +166,7 @@ def plan_follower(follower: Subject, frame: Descriptor, lead: Subject) -> Conver
                 frame.format, _dense(follower.format), frame.dtype, src_shape=frame.shape
             )
             expected = conversion_for(toward).dst.shape
-            if without_ones(shape) != without_ones(expected) and shape != (math.prod(expected),):
+            if squeezed(shape) != squeezed(expected) and shape != (math.prod(expected),):
                 error = shape_mismatch(
                     f"{follower.role} has the shape {show_shape(shape)}, but to match "
                     f"{lead.role} it needs {show_shape(expected)}.",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilecast._cli.output import printable
 from tilecast._compare.many.survey import Survey, error_of
+from tilecast_kernels.arithmetic import ceil_div
 
 _WIDTH, _HEIGHT = 960, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 944, 44, 296
@@ -71,13 +72,13 @@ def _axes(rows: int, errors: list[float]) -> _Axes:
 
 
 def _grid(axes: _Axes, errors: set[float]) -> Iterator[str]:
-    step = math.ceil((axes.high - axes.low + 1) / _MOST_LABELS)
+    step = ceil_div(axes.high - axes.low + 1, _MOST_LABELS)
     levels = {10.0**power: f"{10.0**power:g}" for power in range(axes.low, axes.high + 1, step)}
     levels |= {error: label for error, label in ((0, "0"), (math.inf, "NaN")) if error in errors}
     for error, label in levels.items():
         yield _level(axes.y(error), "grid")
         yield _text(_LEFT - 8, axes.y(error) + 4, "end", label)
-    for place in range(0, axes.rows, math.ceil(axes.rows / _MOST_LABELS)):
+    for place in range(0, axes.rows, ceil_div(axes.rows, _MOST_LABELS)):
         yield _text(axes.x(place), _BOTTOM + 18, "middle", str(place + 1))
     yield _text((_LEFT + _RIGHT) / 2, _HEIGHT - 4, "middle", "row of the table")
 
