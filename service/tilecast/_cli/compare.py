@@ -99,7 +99,7 @@ def compare(
     from tilecast._cli import compare_report
     from tilecast._compare import result
     from tilecast._compare.many import cautions, survey
-    from tilecast._compare.many.choosing import Side, choose, narrowed
+    from tilecast._compare.many.choosing import Argument, choose, narrowed
     from tilecast._compare.many.manifest import Manifest
     from tilecast._compare.many.pairing import Pairing
     from tilecast._compare.parameters import read_worst
@@ -107,8 +107,8 @@ def compare(
     rules, worst = Manifest(context.params, manifest), read_worst(worst)
     has_scales = (src_scale, dst_scale, manifest) != (None, None, None)
     chosen = choose(
-        Side(actual, tensor, has_header=src_offset is not None),
-        Side(golden, golden_tensor, has_header=dst_offset is not None),
+        Argument(actual, tensor, has_header=src_offset is not None),
+        Argument(golden, golden_tensor, has_header=dst_offset is not None),
         has_scales=has_scales,
     )
     is_one = not isinstance(chosen, Pairing)

@@ -21,7 +21,7 @@ _OF_A_DUMP = re.compile(r"(in|out)put\.[0-9]+")
 _FINDING = "find the tensors"
 
 
-class Side(NamedTuple):
+class Argument(NamedTuple):
     """ACTUAL or GOLDEN, as the user has named it."""
 
     path: Path
@@ -35,13 +35,13 @@ class Side(NamedTuple):
         return open_file(self.path, has_header=self.has_header)
 
 
-def choose(actual: Side, golden: Side, *, has_scales: bool) -> Pair | Pairing:
+def choose(actual: Argument, golden: Argument, *, has_scales: bool) -> Pair | Pairing:
     """`has_scales` says that the user has given a scale, and so means a named weight's codes."""
     chosen = _as_named(actual, golden)
     return _by_real_values(chosen) if isinstance(chosen, Pair) and not has_scales else chosen
 
 
-def _as_named(actual: Side, golden: Side) -> Pair | Pairing:
+def _as_named(actual: Argument, golden: Argument) -> Pair | Pairing:
     first, second = actual.open(), golden.open()
     tensor, golden_tensor = actual.tensor, golden.tensor
     is_named = tensor is not None or golden_tensor is not None
@@ -94,9 +94,9 @@ def _picked(file: TensorFile, name: str | None, flag: str = "--tensor") -> Membe
 
 
 def _listed(
-    side: Side, file: TensorFile | None, name: str | None
+    argument: Argument, file: TensorFile | None, name: str | None
 ) -> tuple[list[Member], Member | None]:
-    """A side's tensors, and the one that is meant, if just one is."""
+    """An argument's tensors, and the one that is meant, if just one is."""
     if file is not None:
         members = members_of_file(file)
         is_lone = len(members) == 1 and (file.kind == "dump" or file.tensors[0].index is None)
@@ -104,13 +104,13 @@ def _listed(
             return members, members[0]
         return members, None if name is None else _picked(file, name)
     inner = name if _OF_A_DUMP.fullmatch(name or "") else None
-    members = members_of_folder(side.path, inner, has_header=side.has_header)
+    members = members_of_folder(argument.path, inner, has_header=argument.has_header)
     if name is None or inner:
         return members, None
     by_name = {member.name: member for member in members}
     if name not in by_name:
         error = not_found(f"There is no tensor named {quote(name)}.", name, list(by_name))
-        raise with_context(error, path=str(side.path))
+        raise with_context(error, path=str(argument.path))
     return members, by_name[name]
 
 
