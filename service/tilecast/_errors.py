@@ -128,6 +128,11 @@ def reissued(cause: TilecastError, hint: str | None) -> TilecastError:
     return from_problem({**to_problem(cause), "hint": hint})
 
 
+def with_further_hint(cause: TilecastError, *sentences: str | None) -> TilecastError:
+    """The same, where the remedy of `cause` still holds and the job has more to say."""
+    return reissued(cause, " ".join(filter(None, (cause.hint, *sentences))))
+
+
 def to_problem(error: TilecastError) -> dict[str, Any]:
     """The RFC 9457 document. Its values are all JSON types."""
     return {

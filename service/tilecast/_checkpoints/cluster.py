@@ -13,7 +13,7 @@ from typing import Any
 from tilecast._checkpoints import shard
 from tilecast._checkpoints.job import Writer
 from tilecast._checkpoints.shard import Advance, Done, Shard
-from tilecast._errors import Code, TilecastError, from_problem, reissued, to_problem
+from tilecast._errors import Code, TilecastError, from_problem, to_problem, with_further_hint
 from tilecast._version import __version__
 
 _RETRIES = 3  # For each shard, of a worker that dies. A refusal is never retried.
@@ -115,8 +115,7 @@ def _write(version: str, cores: int, pickled: bytes) -> Done | dict[str, Any]:
 def _workers_refusal(cause: TilecastError) -> TilecastError:
     if cause.code != "io_error":
         return cause
-    shared = "Every node needs IN and OUT at these paths."
-    return reissued(cause, f"{cause.hint} {shared}" if cause.hint else shared)
+    return with_further_hint(cause, "Every node needs IN and OUT at these paths.")
 
 
 def _refusal(code: Code, detail: str, hint: str, **fields: Any) -> TilecastError:

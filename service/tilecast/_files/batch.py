@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilecast._engine.values import Values
-from tilecast._errors import TilecastError, quote, reissued
+from tilecast._errors import TilecastError, quote, with_further_hint
 from tilecast._files import disk, pipes, stream
 from tilecast._files.convert import KINDS_BY_SUFFIX, output_kind, plan_output
 from tilecast._files.folder import TENSOR_SUFFIXES, files_in, is_text, matches
@@ -196,11 +196,11 @@ def _names_hint(names: Sequence[str]) -> str | None:
 def _for_the_folder(refusals: Sequence[TilecastError], others: int) -> TilecastError:
     first = refusals[0]
     if first.code == "shape_mismatch" and "src_shape" in first.detail:
-        first = reissued(first, " ".join(filter(None, (first.hint, _OWN_EXTENTS))))
+        first = with_further_hint(first, _OWN_EXTENTS)
     if not others:  # Then it is the flags that are at fault.
         return first
     share = f"It is the first of {len(refusals)} that are refused." if len(refusals) > 1 else None
-    return reissued(first, " ".join(filter(None, (first.hint, share, _TO_LEAVE))))
+    return with_further_hint(first, share, _TO_LEAVE)
 
 
 def _check_distinct(items: Sequence[Item]) -> None:

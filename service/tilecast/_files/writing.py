@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from tilecast._buffers import Array
 from tilecast._engine.conversion import Conversion
-from tilecast._errors import TilecastError, reissued
+from tilecast._errors import TilecastError, with_further_hint
 from tilecast._files import cautions, disk, losses, pipes, stream
 from tilecast._files.batch import Batch, Item
 from tilecast._files.reading import allocate
@@ -31,7 +31,7 @@ def write(batch: Batch, convert: stream.Convert, advance: Advance, *, skips: boo
                 skipped.append(error)
             elif written:
                 done = f"The files before it were written: {len(written)} of {len(batch.items)}."
-                raise reissued(error, f"{error.hint} {done}" if error.hint else done) from error
+                raise with_further_hint(error, done) from error
             else:
                 raise
     if not written:
