@@ -26,15 +26,11 @@ from benchmarks.gpu_timing import (  # noqa: E402
 from benchmarks.suite import CASES, OTHER_CASES  # noqa: E402
 from benchmarks.targets import verdict  # noqa: E402
 from benchmarks.timing import interleaved_medians  # noqa: E402
-from tilecast._dispatch import unavailable_reason  # noqa: E402
+from tilecast._dispatch import fastest_on_cpu, unavailable_reason  # noqa: E402
 from tilecast_kernels.cuda.backend import details  # noqa: E402
 from tilecast_kernels.dtypes import DTYPES  # noqa: E402
 
 CROSSOVER_CASE = CASES[3]
-
-
-def cpu_backend():
-    return "numpy" if unavailable_reason("llvm") else "llvm"
 
 
 def with_batch(case, batch):
@@ -45,7 +41,7 @@ def host_arrays(plan):
     """Small whole numbers, which every peer casts alike, and the CPU's result for them."""
     pattern = np.random.default_rng(0).integers(100, size=1_000_003)
     src = np.resize(pattern.astype(DTYPES[plan.src.dtype].numpy), plan.src.shape)
-    return src, plan(src, backend=cpu_backend())
+    return src, plan(src, backend=fastest_on_cpu())
 
 
 def measure_on_device(cupy, case, peers, rounds):
@@ -91,7 +87,7 @@ def measure_from_host(cupy, case, rounds):
         "round trip": round_trip,
         "pageable": functools.partial(plan, src, out=out, backend="cuda"),
         "pinned": functools.partial(plan, pinned_src, out=pinned_out, backend="cuda"),
-        "CPU": functools.partial(plan, src, out=out, backend=cpu_backend()),
+        "CPU": functools.partial(plan, src, out=out, backend=fastest_on_cpu()),
     }
     for name, result in (("pageable", out), ("pinned", pinned_out)):
         contenders[name]()
@@ -107,7 +103,9 @@ def report_crossover(cupy, rounds):
         case = with_batch(CROSSOVER_CASE, batch)
         plan, speeds = case.plan(), measure_from_host(cupy, case, rounds)
         traffic, gain = plan.src.nbytes + plan.dst.nbytes, speeds["pageable"] / speeds["CPU"]
-        print(f"{traffic / 2**20:6.0f} MiB: the GPU is {gain:.2f} times as fast as {cpu_backend()}")
+        print(
+            f"{traffic / 2**20:6.0f} MiB: the GPU is {gain:.2f} times as fast as {fastest_on_cpu()}"
+        )
         crossover = (crossover or traffic) if gain > 1 else None
     if crossover:
         print(f"Crossover: TILECAST_GPU_MIN_BYTES={crossover}")

@@ -59,6 +59,10 @@ def unavailable_reason(name: str) -> str | None:
     return backend_named(name).unavailable_reason()
 
 
+def fastest_on_cpu() -> str:
+    return "numpy" if unavailable_reason("llvm") else "llvm"
+
+
 def gpu_failed() -> bool:
     """Whether an error has taken the GPU out of use for the rest of this process."""
     return faults.poisoned_by() is not None
@@ -125,6 +129,4 @@ def choose(backend: str, traffic: int, on_gpu: bool = False) -> str:
         return backend
     if _suits_the_gpu(traffic) and unavailable_reason("cuda") is None:
         return "cuda"
-    if traffic >= LLVM_MIN_BYTES and unavailable_reason("llvm") is None:
-        return "llvm"
-    return "numpy"
+    return fastest_on_cpu() if traffic >= LLVM_MIN_BYTES else "numpy"

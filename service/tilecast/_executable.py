@@ -10,8 +10,8 @@ from tilecast._dispatch import (
     Outcome,
     backend_named,
     choose,
+    fastest_on_cpu,
     gpu_refusal,
-    unavailable_reason,
 )
 from tilecast_kernels.casts.recipes import recipe
 from tilecast_kernels.cuda import faults
@@ -62,7 +62,7 @@ class Executable:
         if self._cpu_backend is None and (
             self.traffic >= LLVM_MIN_BYTES or self._has_lost_enough()
         ):
-            self._cpu_backend = "numpy" if unavailable_reason("llvm") else "llvm"
+            self._cpu_backend = fastest_on_cpu()
         return self._cpu_backend or "numpy"
 
     def _has_lost_enough(self) -> bool:
