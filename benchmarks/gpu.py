@@ -103,9 +103,8 @@ def report_crossover(cupy, rounds):
         case = with_batch(CROSSOVER_CASE, batch)
         plan, speeds = case.plan(), measure_from_host(cupy, case, rounds)
         traffic, gain = plan.src.nbytes + plan.dst.nbytes, speeds["pageable"] / speeds["CPU"]
-        print(
-            f"{traffic / 2**20:6.0f} MiB: the GPU is {gain:.2f} times as fast as {fastest_on_cpu()}"
-        )
+        cpu = fastest_on_cpu()
+        print(f"{traffic / 2**20:6.0f} MiB: the GPU is {gain:.2f} times as fast as {cpu}")
         crossover = (crossover or traffic) if gain > 1 else None
     if crossover:
         print(f"Crossover: TILECAST_GPU_MIN_BYTES={crossover}")
