@@ -140,8 +140,6 @@ def read_source(
     return Source(data.read(tensor.start, min(tensor.nbytes, source.nbytes or 0), scratch), True)
 
 
-def read_values(
-    tensor: Tensor, data: Reader, source: Descriptor, scratch: Scratch | None = None
-) -> Array:
+def read_values(tensor: Tensor, data: Reader, source: Descriptor) -> Array:
     """The array that a plan with this source takes."""
-    return read_source(tensor, data, source, scratch).as_array(source)
+    return read_source(tensor, data, source).as_array(source)

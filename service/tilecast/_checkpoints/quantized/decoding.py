@@ -221,11 +221,11 @@ def decoder_for(weight: Weight, bench: Bench) -> Decoder:
     return _QuantizedDecoder(weight, weight.sides, bench)
 
 
-def real_values(weight: Weight, dtype: str = "float32", backend: str = "auto") -> Array:
+def real_values(weight: Weight, dtype: str) -> Array:
     """The whole weight, as an array of the dtype's carrier."""
     values = np.empty(math.prod(weight.shape), DTYPES[dtype].carrier)
     with weight.stored.blamed():
-        decoder = decoder_for(weight, Bench(backend))
+        decoder = decoder_for(weight, Bench("auto"))
         for band in decoder.bands():
             rows = values[decoder.first_value(band) :][: band.height * decoder.columns]
             decoder.decode(band, dtype, rows.reshape(band.height, decoder.columns))
