@@ -104,7 +104,7 @@ def thresholds():
         "a cast to float8": ((), {"dst_dtype": "float8_e4m3fn"}, 5),
         "a transpose": (("ab", "ba"), {}, 8),
     }
-    data, steps = weight((1 << 24,), np.float32), {}
+    data, steps = weight((24 << 20,), np.float32), {}
     for (name, (formats, options, traffic)), power in itertools.product(
         transfers.items(), range(13, 26)
     ):

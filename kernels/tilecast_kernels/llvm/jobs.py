@@ -20,7 +20,7 @@ from tilecast_kernels.llvm.walks import Cover, make_walk
 from tilecast_kernels.program import Step
 from tilecast_kernels.threads import allowed_threads, run_together, thread_count
 
-BYTES_PER_THREAD = 1 << 20
+BYTES_PER_THREAD = 2 << 20  # Less is done before a sleeping thread wakes.
 CLAIM_BYTES = 4 << 20  # Past a huge page, so that threads seldom fault on the same one.
 _CLAIMS_PER_THREAD = 8
 _CACHED_TILES = 512

@@ -141,10 +141,11 @@ class _TransposeWriter:
     def _converted(self, vectors: list[Vector]) -> list[Vector]:
         """A cast that works on narrow values takes several vectors at once, to fill a register."""
         writer, length = self._writer, vectors[0].length
-        count = max(1, VECTOR_BYTES // (length * writer.narrowest_itemsize))
-        results = []
-        for first in range(0, len(vectors), count):
-            batch = vectors[first : first + count]
+        most = max(1, VECTOR_BYTES // (length * writer.narrowest_itemsize))
+        results: list[Vector] = []
+        while left := len(vectors) - len(results):
+            # Only a power of two: LLVM 20 aborts on some vectors that are three registers long.
+            batch = vectors[len(results) :][: floor_power_of_two(min(most, left))]
             result = writer.converted(writer.join(batch))
             results += [writer.slice(result, at * length, length) for at in range(len(batch))]
         return results

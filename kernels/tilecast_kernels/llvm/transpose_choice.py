@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilecast_kernels.arithmetic import ceil_div, floor_power_of_two
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.casts.recipes import CACHED_RECIPES, recipe
-from tilecast_kernels.llvm.tile_code import LANE_BYTES, Transpose
+from tilecast_kernels.llvm.tile_code import LANE_BYTES, Runs, Transpose
 from tilecast_kernels.llvm.walks import Choice, Span, grid
 
 MAX_STEP = 4  # Elements this far apart are still loaded together, with all that lies between.
@@ -56,6 +56,8 @@ def choose_transpose(spans: list[Span], run: Span | None, cast: Cast, read_slack
     loops = _as_cells(spans, run.extent if run else 1)
     matrix, casts_first = _matrix_and_order(loops, cast)
     row, rows, cols = loops.row, _count(matrix.rows), _count(matrix.cols)
+    if row and loops.col and matrix.rows_adjoin and not run and abs(row.src) <= MAX_STEP:
+        return _planes(row, loops.col, cast)
     written_rows = rows
     if row and row.extent == rows and not matrix.rows_adjoin:
         in_a_lane = max(rows, min(row.written, matrix.cells))
@@ -83,6 +85,15 @@ def choose_transpose(spans: list[Span], run: Span | None, cast: Cast, read_slack
     takes = {**({run: run.extent} if run else {}), **matrix.cols, **matrix.rows}
     padded = {row: written_rows} if row and written_rows > rows else {}
     return Choice(shape, takes, row_offsets + col_offsets, backward, padded)
+
+
+def _planes(pixels: Span, channels: Span, cast: Cast) -> Choice:
+    """With so few channels, picking each one out takes fewer shuffles than a transpose does."""
+    length = min(floor_power_of_two(pixels.extent), _LANES * LANE_BYTES // narrow_itemsize(cast))
+    takes = {pixels: length, channels: channels.extent}
+    offsets = _offsets({channels: channels.extent}, lambda span: span.src * cast.src.itemsize)
+    offsets += _offsets({channels: channels.extent}, lambda span: span.dst * cast.dst.itemsize)
+    return Choice(Runs(length, pixels.src, channels.extent, channels.src, None), takes, offsets)
 
 
 def _as_cells(spans: list[Span], cell: int) -> _Loops:
