@@ -18,7 +18,7 @@ from tilecast_kernels.nest import Bound, Loop, Nest
 from tilecast_kernels.program import Step, StepRunner
 
 # Bytes read plus written from which a step is likely to miss the caches, and repays a schedule.
-PIPELINE_MIN_BYTES = 12 << 20
+PIPELINE_MIN_BYTES = 8 << 20
 
 
 def prepare_step(step: Step) -> StepRunner:

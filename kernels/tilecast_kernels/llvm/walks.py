@@ -11,6 +11,7 @@ from tilecast_kernels.llvm.records import DST_STREAM, SRC_STREAM, Level, Tables,
 from tilecast_kernels.llvm.tile_writer import Access, Shape, Tile
 
 _STRIP_BYTES = 8192  # Read plus written. A longer strip would hold up the pipeline's other turns.
+_RUN_BYTES = 512
 ALIASING_BYTES = 512
 _LONG_STRIP = 4  # Tiles.
 
@@ -125,8 +126,11 @@ def _levels(
         steps = (abs(span.src) * sizes[SRC_STREAM], abs(span.dst) * sizes[DST_STREAM])
         return take * min(step or math.inf for step in steps) if take < span.extent else math.inf
 
-    row_bytes = lengthen(along, tile_bytes)
     across = min((span for span in spans if span is not along), key=shortest_step)
+    # Where each row of tiles continues the short runs of the last, enough rows make long ones.
+    wanted = 1 if across in takes else math.ceil(_RUN_BYTES / shortest_step(across))
+    rows = max(1, min(wanted, across.extent))
+    row_bytes = lengthen(along, tile_bytes * rows) // rows
     lengthen(across, row_bytes)
 
     levels = {}
