@@ -110,8 +110,9 @@ def _as_cells(spans: list[Span], cell: int) -> _Loops:
 def _matrix_and_order(loops: _Loops, cast: Cast) -> tuple[_Matrix, bool]:
     """The matrix, and whether to cast first. The shuffles are mostly at the narrower end."""
     src_size, dst_size, row = cast.src.itemsize, cast.dst.itemsize, loops.row
-    # A long cast fills the registers from one lane, and would be slow to compile for two.
-    matrix = _matrix(loops, narrow_itemsize(cast), 1 if cost(cast) > _HEAVY_CAST else _LANES)
+    # A long or much widening cast fills the registers from one lane.
+    fills_registers = cost(cast) > (_HEAVY_CAST // 2 if dst_size >= 4 * src_size else _HEAVY_CAST)
+    matrix = _matrix(loops, narrow_itemsize(cast), 1 if fills_registers else _LANES)
     if dst_size < src_size:
         # Casting a lane that is half empty, or one from very wide values, costs more than it saves.
         is_half_empty = not matrix.rows_adjoin and 2 * _count(matrix.cols) <= matrix.cells
