@@ -20,7 +20,9 @@ def cases():
         importlib.import_module("onnx.backend.test.case.node.cast")  # Importing registers them.
     found = []
     for case in registry._NodeTestCases:
-        (node,) = case.model.graph.node
+        node = case.model.graph.node[0]
+        if node.op_type != "Cast":  # Other tests register their operators' cases here too.
+            continue
         ((inputs, outputs),) = case.data_sets
         source, expected = map(onnx.numpy_helper.to_array, (*inputs, *outputs))
         attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
