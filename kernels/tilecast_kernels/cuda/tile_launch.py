@@ -169,6 +169,9 @@ def _storing(access: Access, types: DigitTypes, layout: SharedLayout, threads: i
     unroll = _UNROLLED_CHUNKS
     if cast.terms or not one_pattern:
         unroll = min(unroll, _UNROLLED_VALUES // values)
+    if not one_pattern and sum(b.valid < b.written for b in access.tiling.limits) > 1:
+        # Each element then also keeps two positions in registers, which would spill.
+        unroll = min(unroll, max(1, _UNROLLED_VALUES // (2 * values)))
     constants = {
         "DST_ALIGNED": access.dst_aligned,
         "DST_ROWS": rows.height,
