@@ -8,8 +8,11 @@ import numpy as np
 
 from tilecast_kernels.casts.policy import Cast
 from tilecast_kernels.dtypes import DType
+from tilecast_kernels.threads import allowed_threads, run_together
 
 _HOST_CHUNK = 1 << 16  # Stays in cache.
+_CHUNKS_AT_A_GLANCE = 4  # So that threads seldom wait for the GIL.
+_BYTES_PER_THREAD = 4 << 20
 _DEVICE_CHUNK = 1 << 26  # Repays the launches.
 
 
@@ -99,6 +102,22 @@ def _surely_fits(bits: Any, cast: Cast) -> bool:
     )
 
 
+def _doubtful_starts(bits: Any, cast: Cast, chunk: int) -> list[int]:
+    """Of the chunks that need a closer look. On the host, threads share the first look."""
+    is_host, doubtful = isinstance(bits, np.ndarray), list[int]()
+    stretch = chunk * _CHUNKS_AT_A_GLANCE if is_host else chunk
+    stretches = iter(range(0, bits.size, stretch))
+
+    def look() -> None:
+        for start in stretches:
+            if not _surely_fits(bits[start : start + stretch], cast):
+                doubtful.extend(range(start, min(start + stretch, bits.size), chunk))
+
+    threads = min(allowed_threads(), bits.nbytes // _BYTES_PER_THREAD) if is_host else 1
+    run_together(look, max(1, threads))
+    return sorted(doubtful)
+
+
 def find_misfits(bits: Any, cast: Cast, halves: int = 1) -> tuple[int, int | None]:
     """Among flat `cast.src.raw` bits, how many values the cast cannot hold, and the first's place.
 
@@ -108,11 +127,8 @@ def find_misfits(bits: Any, cast: Cast, halves: int = 1) -> tuple[int, int | Non
     count, first = 0, None
     if cast.is_move or "bool" in (cast.src.kind, cast.dst.kind):
         return count, first
-    for start in range(0, bits.size, chunk):
-        part = bits[start : start + chunk]
-        if _surely_fits(part, cast):
-            continue
-        misfits = _misfits(part, cast)
+    for start in _doubtful_starts(bits, cast, chunk):
+        misfits = _misfits(bits[start : start + chunk], cast)
         if halves == 2:
             misfits = misfits[::2] | misfits[1::2]
         if misfits.any():

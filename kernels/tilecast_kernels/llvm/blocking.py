@@ -16,7 +16,8 @@ from tilecast_kernels.program import Step
 
 Table = NDArray[np.int64]
 # Bytes read plus written. Blocks are as small as long runs allow, to stay near the first cache.
-SMALL_BLOCK_BYTES = 24 << 10
+SMALL_BLOCK_BYTES = 16 << 10
+SMALL_SCALED_BLOCK_BYTES = 24 << 10  # Each block loads its operands anew.
 LARGE_BLOCK_BYTES = 256 << 10
 _MAX_BLOCK_BYTES = 1 << 20  # Only whole groups or cells make a block so large.
 # Blocks follow each other in source order, so a short read run is soon continued.
@@ -108,12 +109,13 @@ def _block_extents(step: Step, least: Sequence[int]) -> tuple[int, ...]:
     """Keep doubling the shorter run, until both are long or the block is as large as it may be."""
     loops, cast, takes = step.nest.loops, step.cast, list(least)
     reads, writes = [abs(stride) for stride in step.nest.src_strides], step.nest.dst_strides
+    small = SMALL_SCALED_BLOCK_BYTES if cast.terms else SMALL_BLOCK_BYTES
     while True:
         read_run, read_loop = _run(reads, loops, takes)
         write_run, write_loop = _run(writes, loops, takes)
         read_share = read_run * cast.src.itemsize / READ_RUN_BYTES if read_loop >= 0 else math.inf
         write_share = write_run * cast.dst.itemsize / WRITE_RUN_BYTES
-        limit = SMALL_BLOCK_BYTES if min(read_share, write_share) >= 1 else LARGE_BLOCK_BYTES
+        limit = small if min(read_share, write_share) >= 1 else LARGE_BLOCK_BYTES
         if write_loop < 0 or _traffic(step, takes) * 1.5 > limit:
             # Finishing a loop that is more than half taken joins its runs into one.
             if write_loop >= 0 and loops[write_loop].extent < 2 * takes[write_loop]:
