@@ -39,7 +39,7 @@ class Blocking:
             f"{extent}{GENERIC_AXES[axis]}"
             if modulus
             else (GENERIC_AXES.upper() if unit > 1 else GENERIC_AXES)[axis]
-            for (axis, unit, modulus), extent in zip(self.digits, self.stored, strict=True)
+            for (axis, unit, modulus, _), extent in zip(self.digits, self.stored, strict=True)
         )
 
 

@@ -83,6 +83,18 @@ def _ao_nvfp4_back(scale, codes, overall):
     return (values * (scale.float() * overall)[..., None]).to(BF16).flatten(1)
 
 
+def _mxfp4_in_bytes(weight):
+    groups = weight.view(len(weight), -1, 32).float()
+    exponents = ((groups.abs().amax(-1, keepdim=True).view(torch.int32) >> 23) - 2).clamp(1, 254)
+    quotients = (groups / (exponents << 23).view(torch.float32)).flatten(1)
+    return exponents.to(torch.uint8), mx_tensor.pack_uint4(mx_tensor.f32_to_f4_unpacked(quotients))
+
+
+def _mxfp4_in_bytes_back(exponents, codes):
+    values = mx_tensor.f4_unpacked_to_f32(mx_tensor.unpack_uint4(codes)).view(len(codes), -1, 32)
+    return (values * (exponents.int() << 23).view(torch.float32)).to(BF16).flatten(1)
+
+
 _TORCHAO = {
     "fp8_block": (_ao_fp8, _ao_fp8_back),
     "int8_channel": (functools.partial(_ao_integers, 8), functools.partial(_ao_integers_back, 8)),
@@ -96,10 +108,11 @@ _TORCHAO = {
 
 
 def peers_for(scheme):
-    """`torch.compile` is given torchao's functions."""
+    """`torch.compile` is given torchao's functions, with bytes for e8m0, which it lacks."""
+    traced = (_mxfp4_in_bytes, _mxfp4_in_bytes_back) if scheme == "mxfp4" else _TORCHAO[scheme]
     torch.compiler.reset()
     return {
         "torchao": _TORCHAO[scheme],
         "compressed-tensors": tuple(functools.partial(f, scheme) for f in (_ct_there, _ct_back)),
-        "torch.compile": tuple(map(torch.compile, _TORCHAO[scheme])),
+        "torch.compile": tuple(map(torch.compile, traced)),
     }
