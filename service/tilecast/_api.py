@@ -6,6 +6,7 @@ from typing import Any
 from tilecast._dispatch import BackendChoice
 from tilecast._dtypes import DTypeLike
 from tilecast._engine.run import transform_tensor, using_threads
+from tilecast._engine.shortcut import RepeatedCalls
 from tilecast._engine.values import ValuesLike, read_arguments
 from tilecast._errors import TilecastError
 from tilecast._plan import Plan, new_plan
@@ -14,6 +15,8 @@ from tilecast._planner.request import check_request, describing, make_request
 from tilecast._shapes import ShapeLike
 from tilecast._tracing import uncompiled
 from tilecast._typing import keeps_array_type
+
+_repeated = RepeatedCalls()
 
 
 @keeps_array_type
@@ -56,9 +59,17 @@ def transform(
 
     Every refusal is a `TilecastError`.
     """
-    request, values = read_arguments(locals())
+    arguments = locals()
+    key = _repeated.key(arguments)
+    shortcut = _repeated.shortcuts.get(key)
+    if shortcut and (result := shortcut.run(array, out)) is not None:
+        return result
+    request, values = read_arguments(arguments)
     with describing(request), using_threads(threads):
-        return transform_tensor(request, values, array, out, backend)[0]
+        result, outcome = transform_tensor(request, values, array, out, backend)
+    if key:
+        _repeated.note(key, request, values, array, outcome)
+    return result
 
 
 @uncompiled

@@ -77,7 +77,7 @@ def set_gpu_min_bytes(nbytes: int) -> None:
     _gpu_min_bytes = nbytes
 
 
-def _suits_the_gpu(traffic: int) -> bool:
+def suits_the_gpu(traffic: int) -> bool:
     chosen = size_variable(_GPU_MIN_BYTES_VARIABLE) if _gpu_min_bytes is None else _gpu_min_bytes
     if chosen is not None:
         return traffic >= chosen
@@ -127,6 +127,6 @@ def choose(backend: str, traffic: int, on_gpu: bool = False) -> str:
     if backend != "auto":
         require(backend)
         return backend
-    if _suits_the_gpu(traffic) and unavailable_reason("cuda") is None:
+    if suits_the_gpu(traffic) and unavailable_reason("cuda") is None:
         return "cuda"
     return fastest_on_cpu() if traffic >= LLVM_MIN_BYTES else "numpy"

@@ -86,8 +86,8 @@ class Plan:
             if self._remote:
                 return self._remote(conversion, operands, array, out, backend)
             result, outcome = execute(conversion, array, out, backend, operands=operands)
-        if is_plain and self._shortcut is None and outcome in (("numpy", None), ("llvm", None)):
-            self._shortcut = shortcut_for(conversion, operands)
+        if is_plain and self._shortcut is None:
+            self._shortcut = shortcut_for(conversion, operands, array, outcome)
         return result
 
     def _replacing(self, replacements: Values) -> tuple[Conversion, Operands]:

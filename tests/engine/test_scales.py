@@ -121,6 +121,32 @@ def test_a_plan_keeps_its_values_and_a_call_may_replace_them():
     assert refusal("invalid_request", plan, IMAGE, std=0).parameter == "std"
 
 
+def test_a_repeated_call_follows_its_arguments_and_its_array():
+    mean, zero = [1.0, 2.0, 3.0], np.zeros(1, "float32")
+    for _ in range(4):
+        assert floats(IMAGE, "NHWC", mean=mean)[0, 0, 0].tolist() == [0, 0, 0]
+        assert not np.signbit(floats(zero, src_scale=0.0)) and np.signbit(
+            floats(zero, src_scale=-0.0)
+        )
+        floats(IMAGE, src_scale=1)
+        with pytest.warns(tilecast.TilecastWarning):
+            floats(IMAGE, src_zero_point=-128)
+    assert floats(IMAGE[:, ::-1], "NHWC", mean=mean)[0, 0, 0].tolist() == [12, 12, 12]
+    assert floats(IMAGE.view("int8") * -1, "NHWC", mean=mean)[0, 0, 0].tolist() == [-2, -4, -6]
+    mean[0] = 5.0
+    assert floats(IMAGE, "NHWC", mean=mean)[0, 0, 0].tolist() == [-4, 0, 0]
+    refusal("invalid_request", floats, IMAGE, src_scale=True)
+    refusal("invalid_request", floats, zero, src_scale=0.0, out=zero)
+
+
+def test_repeated_calls_on_a_large_pitched_frame_keep_their_results_apart():
+    frames = noise((4, 480, 2048), "uint8")
+    options = {"src_shape": (1, 480, 640, 3), "flip": "C", "std": 2}
+    results = [floats(frame.ravel(), "NHWC:pitch=2048", "NCHW", **options) for frame in frames]
+    pixels = frames[..., :1920].reshape(4, 1, 480, 640, 3)
+    assert np.array_equal(results, pixels[..., ::-1].transpose(0, 1, 4, 2, 3) / 2)
+
+
 def test_overflow_is_judged_after_scaling_and_placed_in_the_source(backend):
     x = np.zeros((1100, 1000), "float32")
     x[3, 4], x[1090, 7] = 1000, 1280
